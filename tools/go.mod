@@ -1,0 +1,14 @@
+module github.com/palisade-sandbox/palisade/tools
+
+go 1.26.8
+
+tool (
+	github.com/cilium/ebpf/cmd/bpf2go
+	google.golang.org/protobuf/cmd/protoc-gen-go
+)
+
+require (
+	github.com/cilium/ebpf v0.22.0 // indirect
+	golang.org/x/sys v0.43.0 // indirect
+	google.golang.org/protobuf v1.36.12 // indirect
+)
