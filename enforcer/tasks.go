@@ -1,0 +1,3 @@
+package enforcer
+
+type taskPrograms struct{}
