@@ -1,0 +1,117 @@
+package state
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// Version is the layout of entries that this package reads and writes.
+const Version = 1
+
+const (
+	recordName = "record.json"
+	pinsName   = "pins"
+)
+
+// Record names what a sandbox holds outside its entry. It is saved before those things are made.
+type Record struct {
+	Version int `json:"version"`
+	// PID is the owner's, for people who look; the lock is what says that it lives.
+	PID int `json:"pid"`
+	// CgroupParent is the cgroup in which the sandbox's own is made.
+	CgroupParent string `json:"cgroupParent"`
+}
+
+// Entry is one sandbox's locked directory.
+type Entry struct {
+	path string
+	lock *os.File
+}
+
+// ID identifies the sandbox.
+func (e *Entry) ID() string { return filepath.Base(e.path) }
+
+// Path is the entry's directory. Files put there go with it.
+func (e *Entry) Path() string { return e.path }
+
+// Save replaces the record atomically.
+func (e *Entry) Save(record Record) error {
+	record.Version, record.PID = Version, os.Getpid()
+	text, err := json.Marshal(record)
+	if err != nil {
+		return err
+	}
+	name := filepath.Join(e.path, recordName)
+	if err := os.WriteFile(name+".new", append(text, '\n'), 0o600); err != nil {
+		return err
+	}
+	return os.Rename(name+".new", name)
+}
+
+// Load reads the record. The error is fs.ErrNotExist if none was saved.
+func (e *Entry) Load() (Record, error) {
+	name := filepath.Join(e.path, recordName)
+	text, err := os.ReadFile(name)
+	if err != nil {
+		return Record{}, err
+	}
+	var record Record
+	if err := json.Unmarshal(text, &record); err != nil {
+		return Record{}, fmt.Errorf("%s: %w", name, err)
+	}
+	if record.Version != Version {
+		return Record{}, fmt.Errorf("%s has version %d and this build reads version %d; run the build that wrote it", name, record.Version, Version)
+	}
+	return record, nil
+}
+
+// MountPins mounts the entry's bpffs and returns its directory.
+func (e *Entry) MountPins() (string, error) {
+	dir := filepath.Join(e.path, pinsName)
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return "", err
+	}
+	if err := unix.Mount("palisade", dir, "bpf", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "mode=0700"); err != nil {
+		return "", &fs.PathError{Op: "mount bpffs on", Path: dir, Err: err}
+	}
+	return dir, nil
+}
+
+// Remove drops the pins, deletes the entry and releases it.
+func (e *Entry) Remove() error {
+	err := removePins(filepath.Join(e.path, pinsName))
+	if err == nil {
+		err = os.RemoveAll(e.path)
+	}
+	return errors.Join(err, e.Release())
+}
+
+// Release unlocks the entry and leaves it for a later cleanup.
+func (e *Entry) Release() error { return e.lock.Close() }
+
+func removePins(dir string) error {
+	pins, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	// Unmounting alone would leave the pins alive in mount namespaces that copied the mount.
+	for _, pin := range pins {
+		// EPERM: the kernel's own debugging files, which can't be removed.
+		if err := os.RemoveAll(filepath.Join(dir, pin.Name())); err != nil && !errors.Is(err, unix.EPERM) {
+			return err
+		}
+	}
+	// EINVAL: never mounted, or only in its owner's mount namespace.
+	if err := unix.Unmount(dir, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW); err != nil && !errors.Is(err, unix.EINVAL) {
+		return &fs.PathError{Op: "unmount", Path: dir, Err: err}
+	}
+	return nil
+}
