@@ -1056,7 +1056,10 @@ type Exec struct {
 	Argv [][]byte `protobuf:"bytes,2,rep,name=argv,proto3" json:"argv,omitempty"`
 	Cwd  []byte   `protobuf:"bytes,3,opt,name=cwd,proto3" json:"cwd,omitempty"`
 	// The new Process.exec_id; 0 when the program did not start.
-	ExecId        uint64 `protobuf:"varint,4,opt,name=exec_id,json=execId,proto3" json:"exec_id,omitempty"`
+	ExecId uint64 `protobuf:"varint,4,opt,name=exec_id,json=execId,proto3" json:"exec_id,omitempty"`
+	// The process as it is, or would have been, with the new program. The host
+	// fills it in.
+	Process       *Process `protobuf:"bytes,15,opt,name=process,proto3" json:"process,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1117,6 +1120,13 @@ func (x *Exec) GetExecId() uint64 {
 		return x.ExecId
 	}
 	return 0
+}
+
+func (x *Exec) GetProcess() *Process {
+	if x != nil {
+		return x.Process
+	}
+	return nil
 }
 
 // Exit is the end of Event.process.
@@ -1771,8 +1781,9 @@ func (x *Ended) GetTotals() *Totals {
 
 // Totals counts a sandbox's events.
 type Totals struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	Events uint64                 `protobuf:"varint,1,opt,name=events,proto3" json:"events,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Includes the event that carries these totals.
+	Events uint64 `protobuf:"varint,1,opt,name=events,proto3" json:"events,omitempty"`
 	// Includes kills.
 	Denied        uint64 `protobuf:"varint,2,opt,name=denied,proto3" json:"denied,omitempty"`
 	Killed        uint64 `protobuf:"varint,3,opt,name=killed,proto3" json:"killed,omitempty"`
@@ -1975,12 +1986,13 @@ const file_api_events_proto_rawDesc = "" +
 	"\x04user\x18\v \x01(\tR\x04user\x12\x0e\n" +
 	"\x02id\x18\f \x01(\tR\x02id\x12\x1f\n" +
 	"\vstart_ticks\x18\r \x01(\x04R\n" +
-	"startTicks\"Y\n" +
+	"startTicks\"\x89\x01\n" +
 	"\x04Exec\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x12\n" +
 	"\x04argv\x18\x02 \x03(\fR\x04argv\x12\x10\n" +
 	"\x03cwd\x18\x03 \x01(\fR\x03cwd\x12\x17\n" +
-	"\aexec_id\x18\x04 \x01(\x04R\x06execId\"2\n" +
+	"\aexec_id\x18\x04 \x01(\x04R\x06execId\x12.\n" +
+	"\aprocess\x18\x0f \x01(\v2\x14.palisade.v1.ProcessR\aprocess\"2\n" +
 	"\x04Exit\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\x05R\x04code\x12\x16\n" +
 	"\x06signal\x18\x02 \x01(\x05R\x06signal\"\x8d\x01\n" +
@@ -2160,22 +2172,23 @@ var file_api_events_proto_depIdxs = []int32{
 	1,  // 13: palisade.v1.Verdict.action:type_name -> palisade.v1.Action
 	2,  // 14: palisade.v1.Verdict.reason:type_name -> palisade.v1.Reason
 	10, // 15: palisade.v1.Process.parent:type_name -> palisade.v1.Process
-	3,  // 16: palisade.v1.File.operation:type_name -> palisade.v1.FileOperation
-	4,  // 17: palisade.v1.Connection.state:type_name -> palisade.v1.ConnectionState
-	16, // 18: palisade.v1.Connection.source:type_name -> palisade.v1.Endpoint
-	16, // 19: palisade.v1.Connection.destination:type_name -> palisade.v1.Endpoint
-	17, // 20: palisade.v1.Connection.traffic:type_name -> palisade.v1.Traffic
-	19, // 21: palisade.v1.Started.manifest:type_name -> palisade.v1.Manifest
-	20, // 22: palisade.v1.Manifest.controls:type_name -> palisade.v1.Control
-	0,  // 23: palisade.v1.Control.where:type_name -> palisade.v1.Source
-	5,  // 24: palisade.v1.Control.state:type_name -> palisade.v1.ControlState
-	22, // 25: palisade.v1.Ended.totals:type_name -> palisade.v1.Totals
-	6,  // 26: palisade.v1.Finding.kind:type_name -> palisade.v1.FindingKind
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	10, // 16: palisade.v1.Exec.process:type_name -> palisade.v1.Process
+	3,  // 17: palisade.v1.File.operation:type_name -> palisade.v1.FileOperation
+	4,  // 18: palisade.v1.Connection.state:type_name -> palisade.v1.ConnectionState
+	16, // 19: palisade.v1.Connection.source:type_name -> palisade.v1.Endpoint
+	16, // 20: palisade.v1.Connection.destination:type_name -> palisade.v1.Endpoint
+	17, // 21: palisade.v1.Connection.traffic:type_name -> palisade.v1.Traffic
+	19, // 22: palisade.v1.Started.manifest:type_name -> palisade.v1.Manifest
+	20, // 23: palisade.v1.Manifest.controls:type_name -> palisade.v1.Control
+	0,  // 24: palisade.v1.Control.where:type_name -> palisade.v1.Source
+	5,  // 25: palisade.v1.Control.state:type_name -> palisade.v1.ControlState
+	22, // 26: palisade.v1.Ended.totals:type_name -> palisade.v1.Totals
+	6,  // 27: palisade.v1.Finding.kind:type_name -> palisade.v1.FindingKind
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_api_events_proto_init() }
