@@ -1,0 +1,120 @@
+package exporters
+
+import (
+	"strings"
+
+	"github.com/palisade-sandbox/palisade/api"
+)
+
+// outcome is what came of an action. Its text ends the event's code.
+type outcome string
+
+const (
+	allowed outcome = "allowed"
+	denied  outcome = "denied"
+	killed  outcome = "killed"
+	audited outcome = "audited"
+)
+
+// outcomeOf reads a verdict. An action that had none went ahead.
+func outcomeOf(verdict *api.Verdict) outcome {
+	switch action := verdict.GetAction(); {
+	case action != api.Action_ACTION_DENY && action != api.Action_ACTION_KILL:
+		return allowed
+	case verdict.Audited:
+		return audited
+	case action == api.Action_ACTION_KILL && verdict.Reason != api.Reason_REASON_KILL_FAILED:
+		return killed
+	default:
+		return denied
+	}
+}
+
+// eventCode returns the two halves of metadata.event_code, which a dot joins.
+// Both are empty for an event with no body.
+func eventCode(event *api.Event) (subject, what string) {
+	result := outcomeOf(event.Verdict)
+	switch body := event.Body.(type) {
+	case *api.Event_Exec:
+		return "exec", string(result)
+	case *api.Event_Exit:
+		return "process", "exited"
+	case *api.Event_File:
+		return "file", string(result)
+	case *api.Event_Syscall:
+		if isModuleLoad(event) {
+			return "module", string(result)
+		}
+		if event.Verdict == nil {
+			return "syscall", "traced"
+		}
+		return "syscall", string(result)
+	case *api.Event_Connection:
+		switch state := body.Connection.GetState(); {
+		case state == api.ConnectionState_CONNECTION_STATE_CLOSED:
+			return "connection", "closed"
+		case result == audited:
+			return "connection", string(audited)
+		case result != allowed, state == api.ConnectionState_CONNECTION_STATE_REFUSED:
+			return "connection", string(denied)
+		default:
+			return "connection", "opened"
+		}
+	case *api.Event_Started:
+		return "sandbox", "started"
+	case *api.Event_Ended:
+		return "sandbox", "ended"
+	case *api.Event_Finding:
+		return "finding", findingKinds.of(body.Finding.GetKind())
+	default:
+		return "", ""
+	}
+}
+
+func isModuleLoad(event *api.Event) bool { return event.GetSyscall().GetName() == "module" }
+
+// names holds the published names of an enum's values: the protobuf names in
+// lower case, without their prefix.
+type names[E ~int32] map[E]string
+
+var (
+	reasons        = newNames[api.Reason](api.Reason_name, "REASON_")
+	fileOperations = newNames[api.FileOperation](api.FileOperation_name, "FILE_OPERATION_")
+	findingKinds   = newNames[api.FindingKind](api.FindingKind_name, "FINDING_KIND_")
+	controlStates  = newNames[api.ControlState](api.ControlState_name, "CONTROL_STATE_")
+	sources        = newNames[api.Source](api.Source_name, "SOURCE_")
+	actions        = newNames[api.Action](api.Action_name, "ACTION_")
+)
+
+func newNames[E ~int32](enum map[int32]string, prefix string) names[E] {
+	out := names[E]{}
+	for value, name := range enum {
+		if value != 0 {
+			out[E(value)] = strings.ToLower(strings.TrimPrefix(name, prefix))
+		}
+	}
+	return out
+}
+
+func (n names[E]) of(value E) string {
+	if name, ok := n[value]; ok {
+		return name
+	}
+	return "unknown"
+}
+
+// protocolName returns the IANA keyword of a common protocol, or "".
+func protocolName(number uint32) string {
+	switch number {
+	case 1:
+		return "icmp"
+	case 6:
+		return "tcp"
+	case 17:
+		return "udp"
+	case 58:
+		return "ipv6-icmp"
+	default:
+		return ""
+	}
+}

@@ -1,0 +1,101 @@
+package exporters
+
+import "github.com/palisade-sandbox/palisade/api"
+
+// class is an OCSF event class.
+type class struct {
+	uid  int64
+	name string
+}
+
+// activity is one of a class's activities.
+type activity struct {
+	id   int64
+	name string
+}
+
+// OCSF's severities.
+const (
+	informational = 1
+	low           = 2
+	medium        = 3
+	high          = 4
+)
+
+// classify places an event, which must have a body, in OCSF.
+func classify(event *api.Event) (class, activity) {
+	switch body := event.Body.(type) {
+	case *api.Event_Exec:
+		return class{1007, "Process Activity"}, activity{1, "Launch"}
+	case *api.Event_Exit:
+		return class{1007, "Process Activity"}, activity{2, "Terminate"}
+	case *api.Event_File:
+		return class{1001, "File System Activity"}, fileActivity(body.File.GetOperation())
+	case *api.Event_Syscall:
+		if isModuleLoad(event) {
+			return class{1002, "Kernel Extension Activity"}, activity{1, "Load"}
+		}
+		return class{1003, "Kernel Activity"}, activity{4, "Invoke"}
+	case *api.Event_Connection:
+		return class{4001, "Network Activity"}, connectionActivity(event)
+	case *api.Event_Started:
+		return class{6002, "Application Lifecycle"}, activity{3, "Start"}
+	case *api.Event_Ended:
+		return class{6002, "Application Lifecycle"}, activity{4, "Stop"}
+	default:
+		return class{2004, "Detection Finding"}, activity{1, "Create"}
+	}
+}
+
+func fileActivity(operation api.FileOperation) activity {
+	switch operation {
+	case api.FileOperation_FILE_OPERATION_CREATE, api.FileOperation_FILE_OPERATION_SYMLINK, api.FileOperation_FILE_OPERATION_LINK:
+		return activity{1, "Create"}
+	case api.FileOperation_FILE_OPERATION_READ:
+		return activity{2, "Read"}
+	case api.FileOperation_FILE_OPERATION_WRITE, api.FileOperation_FILE_OPERATION_TRUNCATE:
+		return activity{3, "Update"}
+	case api.FileOperation_FILE_OPERATION_REMOVE:
+		return activity{4, "Delete"}
+	case api.FileOperation_FILE_OPERATION_RENAME:
+		return activity{5, "Rename"}
+	case api.FileOperation_FILE_OPERATION_SET_TIMES, api.FileOperation_FILE_OPERATION_SET_ATTRIBUTES:
+		return activity{6, "Set Attributes"}
+	case api.FileOperation_FILE_OPERATION_CHMOD, api.FileOperation_FILE_OPERATION_CHOWN:
+		return activity{7, "Set Security"}
+	case api.FileOperation_FILE_OPERATION_CONNECT:
+		return activity{14, "Open"}
+	default:
+		return activity{0, "Unknown"}
+	}
+}
+
+func connectionActivity(event *api.Event) activity {
+	switch _, what := eventCode(event); what {
+	case "closed":
+		return activity{2, "Close"}
+	case string(denied):
+		return activity{5, "Refuse"}
+	default:
+		return activity{1, "Open"}
+	}
+}
+
+func severity(event *api.Event) int64 {
+	if finding := event.GetFinding(); finding != nil {
+		if finding.Kind == api.FindingKind_FINDING_KIND_GUEST_STREAM {
+			return high
+		}
+		return medium
+	}
+	switch verdict := event.Verdict; {
+	case outcomeOf(verdict) == allowed:
+		return informational
+	case verdict.Audited:
+		return low
+	case verdict.Action == api.Action_ACTION_KILL, verdict.Reason == api.Reason_REASON_SELF_PROTECTION:
+		return high
+	default:
+		return medium
+	}
+}
