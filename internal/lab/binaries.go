@@ -1,0 +1,78 @@
+package lab
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+)
+
+const module = "github.com/palisade-sandbox/palisade"
+
+// Binary returns the path of a program that was named to [WithBinaries]. They
+// are all in one directory, which is a tmpfs in a lab host.
+func Binary(t testing.TB, name string) string {
+	t.Helper()
+	path := filepath.Join(os.Getenv(binariesVariable), name)
+	if _, err := os.Stat(path); err != nil || !filepath.IsAbs(path) {
+		t.Fatalf("%s was not built: pass lab.WithBinaries(%q) to lab.Main", name, name)
+	}
+	return path
+}
+
+// buildBinaries builds the named programs into dir and returns their paths.
+func buildBinaries(dir string, names []string) ([]string, error) {
+	if err := os.Chmod(dir, 0o755); err != nil { // Tests run them as other users too.
+		return nil, err
+	}
+	var paths, packages []string
+	for _, name := range names {
+		path := filepath.Join(dir, name)
+		paths = append(paths, path)
+		switch source := "./testdata/" + name; {
+		case exists(source + ".c"):
+			cc := exec.Command("gcc", "-O2", "-Wall", "-Werror", "-static", "-pthread", "-o", path, source+".c")
+			if err := runTool(cc); err != nil {
+				return nil, err
+			}
+		case exists(source):
+			packages = append(packages, source)
+		default:
+			packages = append(packages, module+"/cmd/"+name)
+		}
+	}
+	if len(packages) == 0 {
+		return paths, nil
+	}
+	return paths, goBuild(dir, packages...)
+}
+
+func buildInit(dir string) (string, error) {
+	return filepath.Join(dir, "labinit"), goBuild(dir, module+"/internal/lab/labinit")
+}
+
+func goBuild(dir string, packages ...string) error {
+	cmd := exec.Command("go", append([]string{"build", "-ldflags=-s -w", "-o", dir + "/"}, packages...)...)
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	return runTool(cmd)
+}
+
+func runTool(cmd *exec.Cmd) error {
+	if cmd.Err != nil {
+		return needsSetup(cmd.Err)
+	}
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", cmd, err, out)
+	}
+	return nil
+}
+
+func needsSetup(cause error) error {
+	return fmt.Errorf("%w; run `make setup` as root", cause)
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}

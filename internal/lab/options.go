@@ -1,0 +1,48 @@
+package lab
+
+// An Option changes how [Main] runs the tests.
+type Option func(*config)
+
+type config struct {
+	kernels           []string
+	kernelArgs        []string
+	modules           []string
+	binaries          []string
+	native            bool
+	countInstructions bool
+}
+
+// WithBinaries builds static programs before any host boots, for [Binary] to
+// find. A name is that of testdata/NAME.c, else of the Go program in
+// testdata/NAME, else of one of the module's commands, such as "palisade".
+func WithBinaries(names ...string) Option {
+	return func(c *config) { c.binaries = append(c.binaries, names...) }
+}
+
+// WithKernels replaces the default kernels, "6.1" and "6.12".
+func WithKernels(series ...string) Option {
+	return func(c *config) { c.kernels = series }
+}
+
+// WithKernelArgs adds to the kernel's command line: "preempt=full", say.
+func WithKernelArgs(args ...string) Option {
+	return func(c *config) { c.kernelArgs = append(c.kernelArgs, args...) }
+}
+
+// WithModules loads modules that the kernel doesn't ask for by itself. With
+// "kvm_amd", for example, a lab host has a working /dev/kvm.
+func WithModules(names ...string) Option {
+	return func(c *config) { c.modules = append(c.modules, names...) }
+}
+
+// AlsoNatively runs the tests on this machine's own kernel first. [Inside]
+// tells the runs apart.
+func AlsoNatively() Option {
+	return func(c *config) { c.native = true }
+}
+
+// CountInstructions gives the lab host one CPU whose clocks advance by one
+// nanosecond for each instruction, so that CPU time is an instruction count.
+func CountInstructions() Option {
+	return func(c *config) { c.countInstructions = true }
+}
