@@ -939,12 +939,14 @@ type HostMessage_Setup struct {
 	Hostname      string                 `protobuf:"bytes,2,opt,name=hostname,proto3" json:"hostname,omitempty"`
 	Root          HostMessage_Root       `protobuf:"varint,3,opt,name=root,proto3,enum=palisade.v1.HostMessage_Root" json:"root,omitempty"`
 	// The file system of ROOT_DISK.
-	DiskType      string                 `protobuf:"bytes,4,opt,name=disk_type,json=diskType,proto3" json:"disk_type,omitempty"`
-	Workspace     *HostMessage_Workspace `protobuf:"bytes,5,opt,name=workspace,proto3" json:"workspace,omitempty"`
-	Link          *HostMessage_Link      `protobuf:"bytes,6,opt,name=link,proto3" json:"link,omitempty"`
-	Resolvers     []string               `protobuf:"bytes,7,rep,name=resolvers,proto3" json:"resolvers,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	DiskType  string                 `protobuf:"bytes,4,opt,name=disk_type,json=diskType,proto3" json:"disk_type,omitempty"`
+	Workspace *HostMessage_Workspace `protobuf:"bytes,5,opt,name=workspace,proto3" json:"workspace,omitempty"`
+	Link      *HostMessage_Link      `protobuf:"bytes,6,opt,name=link,proto3" json:"link,omitempty"`
+	Resolvers []string               `protobuf:"bytes,7,rep,name=resolvers,proto3" json:"resolvers,omitempty"`
+	// Init inherited a cgroup for the workload.
+	WorkloadCgroup bool `protobuf:"varint,8,opt,name=workload_cgroup,json=workloadCgroup,proto3" json:"workload_cgroup,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *HostMessage_Setup) Reset() {
@@ -1024,6 +1026,13 @@ func (x *HostMessage_Setup) GetResolvers() []string {
 		return x.Resolvers
 	}
 	return nil
+}
+
+func (x *HostMessage_Setup) GetWorkloadCgroup() bool {
+	if x != nil {
+		return x.WorkloadCgroup
+	}
+	return false
 }
 
 // Workspace is the directory to show at /workspace.
@@ -1508,7 +1517,7 @@ const file_api_guest_proto_rawDesc = "" +
 	"\x06counts\x18\x04 \x01(\v2 .palisade.v1.GuestMessage.CountsR\x06counts\x1a!\n" +
 	"\aFailure\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\fR\x06reasonB\x06\n" +
-	"\x04body\"\xdf\v\n" +
+	"\x04body\"\x88\f\n" +
 	"\vHostMessage\x126\n" +
 	"\x05setup\x18\x01 \x01(\v2\x1e.palisade.v1.HostMessage.SetupH\x00R\x05setup\x12<\n" +
 	"\aresolve\x18\x02 \x01(\v2 .palisade.v1.HostMessage.ResolveH\x00R\aresolve\x12C\n" +
@@ -1517,7 +1526,7 @@ const file_api_guest_proto_rawDesc = "" +
 	"\x05start\x18\x04 \x01(\v2\x1e.palisade.v1.HostMessage.StartH\x00R\x05start\x129\n" +
 	"\x06signal\x18\x05 \x01(\v2\x1f.palisade.v1.HostMessage.SignalH\x00R\x06signal\x129\n" +
 	"\x06resize\x18\x06 \x01(\v2\x1f.palisade.v1.HostMessage.ResizeH\x00R\x06resize\x12I\n" +
-	"\fclose_output\x18\a \x01(\v2$.palisade.v1.HostMessage.CloseOutputH\x00R\vcloseOutput\x1a\xae\x02\n" +
+	"\fclose_output\x18\a \x01(\v2$.palisade.v1.HostMessage.CloseOutputH\x00R\vcloseOutput\x1a\xd7\x02\n" +
 	"\x05Setup\x12&\n" +
 	"\x0fclock_unix_nano\x18\x01 \x01(\x03R\rclockUnixNano\x12\x1a\n" +
 	"\bhostname\x18\x02 \x01(\tR\bhostname\x121\n" +
@@ -1525,7 +1534,8 @@ const file_api_guest_proto_rawDesc = "" +
 	"\tdisk_type\x18\x04 \x01(\tR\bdiskType\x12@\n" +
 	"\tworkspace\x18\x05 \x01(\v2\".palisade.v1.HostMessage.WorkspaceR\tworkspace\x121\n" +
 	"\x04link\x18\x06 \x01(\v2\x1d.palisade.v1.HostMessage.LinkR\x04link\x12\x1c\n" +
-	"\tresolvers\x18\a \x03(\tR\tresolvers\x1a<\n" +
+	"\tresolvers\x18\a \x03(\tR\tresolvers\x12'\n" +
+	"\x0fworkload_cgroup\x18\b \x01(\bR\x0eworkloadCgroup\x1a<\n" +
 	"\tWorkspace\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x1b\n" +
 	"\tread_only\x18\x02 \x01(\bR\breadOnly\x1ad\n" +
