@@ -9,6 +9,10 @@ const (
 	fieldMask = 1<<fieldBits - 1
 )
 
+// OneMove, in a state's row, says that the row is a single cell: the move on
+// every byte for which the state has none of its own.
+const OneMove = 1 << (fieldBits - 1)
+
 // State is a state of the automaton.
 type State struct{ Base, Row uint32 }
 
@@ -43,7 +47,11 @@ func (t Table) Outcome(path string) Outcome {
 	base, row := unpack(t[CellStart])
 	for _, c := range []byte(path) {
 		cell := t[base+uint32(c)]
-		if byte(cell) != c {
+		switch {
+		case byte(cell) == c:
+		case row&OneMove != 0:
+			cell = t[row-OneMove]
+		default:
 			cell = t[row+uint32(c)]
 		}
 		base, row = unpack(cell)

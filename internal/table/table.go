@@ -6,8 +6,8 @@ package table
 // array of cells: a header, decision records, and a byte automaton over paths.
 //
 // A state is a pair (base, row). Its move on byte c is the cell at base+c if
-// that cell's label is c, and otherwise the cell at row+c. A row is dense: it
-// has a move for every byte from 1 to 255. So a step takes one or two loads
+// that cell's label is c, and otherwise the cell at row+c. A row has a move
+// for every byte from 1 to 255, or one for all (see OneMove). So a step takes one or two loads
 // however many rules there are, and a state stores only what sets it apart
 // from its row. No two states share a base, since the cell at base itself,
 // whose label is 0, holds the state's Outcome. Every base+255 and row+255 lies
