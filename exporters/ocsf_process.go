@@ -97,11 +97,12 @@ func (o *ocsf) identity(p *api.Process, room int) {
 	}
 	o.raw(`,"cmd_line":"`)
 	for i, arg := range p.Argv {
-		if i > 0 && room > 0 {
-			o.raw(" ")
-			room--
+		if i > 0 {
+			if room--; room >= 0 {
+				o.raw(" ")
+			}
 		}
-		o.buf = jsontext.Append(o.buf, arg[:min(len(arg), room)])
+		o.buf = jsontext.Append(o.buf, arg[:min(len(arg), max(room, 0))])
 		if room -= len(arg); room < 0 {
 			o.ancestryCut = true
 			break
