@@ -162,6 +162,7 @@ enum table_cell {
 	CELL_TRACED = 40,
 	CELL_TRACED_COMPAT = 56,
 	CELL_HEADER_END = 72,
+	TABLE_ONE_MOVE = 1 << 27,
 };
 
 enum table_flag {

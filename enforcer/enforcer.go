@@ -66,13 +66,10 @@ func (e *Enforcer) Events() *ebpf.Map { return e.shared.Events }
 func (e *Enforcer) Close() error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	// Detaching a program waits for a grace period, so the waits are overlapped.
-	errs := make([]error, len(e.closers))
-	var wg sync.WaitGroup
-	for i, c := range e.closers {
-		wg.Go(func() { errs[i] = c.Close() })
+	var errs []error
+	for _, c := range e.closers {
+		errs = append(errs, c.Close())
 	}
-	wg.Wait()
 	e.closers = nil
 	return errors.Join(errs...)
 }

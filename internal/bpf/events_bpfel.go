@@ -159,6 +159,7 @@ const (
 	EventsTableCellCELL_TRACED        EventsTableCell = 40
 	EventsTableCellCELL_TRACED_COMPAT EventsTableCell = 56
 	EventsTableCellCELL_HEADER_END    EventsTableCell = 72
+	EventsTableCellTABLE_ONE_MOVE     EventsTableCell = 134217728
 )
 
 type EventsTableFlag uint32

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only)
+// The part of a record that says which process acted.
+#pragma once
+
+#include "verdict.h"
+
+// A process's ID in the PID namespace that its sandbox started in; 0 if it has none there.
+static __always_inline __u32 pid_at(__u64 task, __u32 level)
+{
+	__u64 pid = peek(task_struct, peek(task_struct, task, group_leader), thread_pid);
+	int number = 0;
+
+	if (level <= (__u32)peek(pid, pid, level))
+		bpf_probe_read_kernel(
+			&number, sizeof(number),
+			(void *)(pid + field_offset(pid, numbers) + level * bpf_core_type_size(struct upid)));
+	return number;
+}
+
+// Fills in the current process. This and the other functions that aren't static are global so that the verifier
+// checks each once for a program, not once for every path that reaches it. In return they must test their pointers.
+__noinline int describe_process(struct task_record *record)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct member *member = current_member();
+	struct sandbox *sandbox;
+	__u64 ids = bpf_get_current_uid_gid();
+
+	if (!record || !member || !(sandbox = sandbox_of(member->sandbox)))
+		return 0;
+	record->header.sandbox = member->sandbox;
+	record->exec_id = member->exec_id;
+	record->start_time = task->group_leader->start_time;
+	record->pid = pid_at((__u64)task, sandbox->pid_level);
+	record->parent_pid = pid_at((__u64)task->real_parent, sandbox->pid_level);
+	record->uid = ids;
+	record->gid = ids >> 32;
+	bpf_get_current_comm(record->name, sizeof(record->name));
+	return 0;
+}
+
+// Carries out and reports a verdict on an operation that has no path. Returns the hook's result.
+__noinline int conclude_operation(__u32 operation, verdict_t verdict)
+{
+	struct task_record record = { .header.kind = RECORD_OPERATION, .value = operation };
+
+	if (action_of(verdict) == ALLOWED)
+		return 0;
+	pronounce(&record.header, verdict);
+	describe_process(&record);
+	emit(&record.header, sizeof(record));
+	return blocks(verdict);
+}
+
+// The verifier can't see what a global function returns, and wants an LSM program's result to be 0 or an error.
+// The barrier keeps the compiler from turning the test into arithmetic.
+static __always_inline int hook_result(int blocked)
+{
+	barrier_var(blocked);
+	return blocked > 0 ? -EPERM : 0;
+}
+
+static __always_inline int conclude(enum operation operation, verdict_t verdict)
+{
+	return hook_result(conclude_operation(operation, verdict));
+}
+
+static __always_inline int refuse(enum operation operation)
+{
+	return conclude(operation, denied_for(REASON_SELF_PROTECTION));
+}
