@@ -165,6 +165,8 @@ const (
 	Reason_REASON_BAD_PACKET Reason = 35
 	// The sandbox has as many flows as it may.
 	Reason_REASON_TOO_MANY_FLOWS Reason = 36
+	// Port 53 is open only on the configured resolvers.
+	Reason_REASON_NOT_RESOLVER Reason = 37
 )
 
 // Enum value maps for Reason.
@@ -189,6 +191,7 @@ var (
 		34: "REASON_SPOOFED",
 		35: "REASON_BAD_PACKET",
 		36: "REASON_TOO_MANY_FLOWS",
+		37: "REASON_NOT_RESOLVER",
 	}
 	Reason_value = map[string]int32{
 		"REASON_UNSPECIFIED":     0,
@@ -210,6 +213,7 @@ var (
 		"REASON_SPOOFED":         34,
 		"REASON_BAD_PACKET":      35,
 		"REASON_TOO_MANY_FLOWS":  36,
+		"REASON_NOT_RESOLVER":    37,
 	}
 )
 
@@ -2058,7 +2062,7 @@ const file_api_events_proto_rawDesc = "" +
 	"\x12ACTION_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fACTION_ALLOW\x10\x01\x12\x0f\n" +
 	"\vACTION_DENY\x10\x02\x12\x0f\n" +
-	"\vACTION_KILL\x10\x03*\xdb\x03\n" +
+	"\vACTION_KILL\x10\x03*\xf4\x03\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vREASON_RULE\x10\x01\x12\x12\n" +
@@ -2079,7 +2083,8 @@ const file_api_events_proto_rawDesc = "" +
 	"\x16REASON_PRIVATE_ADDRESS\x10!\x12\x12\n" +
 	"\x0eREASON_SPOOFED\x10\"\x12\x15\n" +
 	"\x11REASON_BAD_PACKET\x10#\x12\x19\n" +
-	"\x15REASON_TOO_MANY_FLOWS\x10$*\x96\x03\n" +
+	"\x15REASON_TOO_MANY_FLOWS\x10$\x12\x17\n" +
+	"\x13REASON_NOT_RESOLVER\x10%*\x96\x03\n" +
 	"\rFileOperation\x12\x1e\n" +
 	"\x1aFILE_OPERATION_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13FILE_OPERATION_READ\x10\x01\x12\x18\n" +

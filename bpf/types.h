@@ -42,6 +42,7 @@ enum reason {
 	REASON_SPOOFED,
 	REASON_BAD_PACKET,
 	REASON_TOO_MANY_FLOWS,
+	REASON_NOT_RESOLVER,
 };
 
 enum record_flag {

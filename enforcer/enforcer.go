@@ -38,6 +38,7 @@ type Enforcer struct {
 	mu         sync.Mutex
 	lastNumber uint32
 	tasks      *taskPrograms
+	network    *networkPrograms
 	closers    []io.Closer
 	undo       []func() error
 }

@@ -12,6 +12,7 @@ import (
 type Sandbox struct {
 	enforcer *Enforcer
 	number   uint32
+	network  sandboxNetwork
 }
 
 // Counts accounts for a sandbox's records.

@@ -37,7 +37,11 @@ func decode(raw []byte) (Record, error) {
 			RuleIndex: header.Rule,
 		}
 	}
-	err = decodeTask(raw, event)
+	if header.Kind == uint8(bpf.EventsRecordKindRECORD_CONNECTION) {
+		err = decodeConnection(raw, event)
+	} else {
+		err = decodeTask(raw, event)
+	}
 	return Record{Sandbox: header.Sandbox, Event: event}, err
 }
 

@@ -104,6 +104,7 @@ const (
 	EventsReasonREASON_SPOOFED         EventsReason = 34
 	EventsReasonREASON_BAD_PACKET      EventsReason = 35
 	EventsReasonREASON_TOO_MANY_FLOWS  EventsReason = 36
+	EventsReasonREASON_NOT_RESOLVER    EventsReason = 37
 )
 
 type EventsRecordFlag uint32

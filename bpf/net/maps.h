@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only)
+// The network programs' state. Each sandbox has a policy and a flow table of
+// its own, so its quota is its table's size and no sandbox can crowd another.
+#pragma once
+
+#include "../events.h"
+#include "types.h"
+
+// A link that is not here passes nothing.
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, 4 * MAX_SANDBOXES);
+	__type(key, struct link_key);
+	__type(value, struct link);
+} links SEC(".maps");
+
+struct diagram_map {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_INNER_MAP | BPF_F_RDONLY_PROG);
+	__uint(max_entries, 1);
+	__uint(key_size, sizeof(__u32));
+	__uint(value_size, sizeof(struct node));
+};
+
+// By sandbox number. A diagram is frozen; changing a policy replaces the reference.
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH_OF_MAPS);
+	__uint(max_entries, MAX_SANDBOXES);
+	__type(key, __u32);
+	__array(values, struct diagram_map);
+} diagrams SEC(".maps");
+
+struct flow {
+	struct bpf_timer timer;
+	__u64 deadline;
+	__u64 digest; // of the policy that last judged it
+	struct traffic traffic;
+	__u32 sandbox;
+	__u32 leaf;
+	__u32 closed;	   // claimed by whoever reports the end
+	__u32 fin_next[2]; // the sequence number after each direction's FIN
+	__u8 fin_sent[2];
+	__u8 fin_acknowledged[2];
+	__u8 opener; // enum direction
+	__u8 reserved[7];
+};
+
+// Clang describes a type in full only if it is used by value.
+const struct flow_key *flow_key_type __attribute__((unused));
+const struct flow *flow_type __attribute__((unused));
+
+// A map's timers run only while it is pinned or open in user space.
+struct flow_map {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, 1);
+	__type(key, struct flow_key);
+	__type(value, struct flow);
+};
+
+// By sandbox number.
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH_OF_MAPS);
+	__uint(max_entries, MAX_SANDBOXES);
+	__type(key, __u32);
+	__array(values, struct flow_map);
+} flow_tables SEC(".maps");

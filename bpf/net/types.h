@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only)
+// The types that the network programs share with Go, which gets them from bpf2go.
+#pragma once
+
+#include <linux/types.h>
+
+#include "../types.h"
+
+// In network order. An IPv4 address is the first word, and the rest are zero.
+struct address {
+	__u32 words[4];
+};
+
+// Indexes repeat across namespaces; cookies don't.
+struct link_key {
+	__u64 namespace_cookie;
+	__u32 index;
+	__u32 reserved;
+};
+
+// Named from the sandbox's side, whichever way a packet goes. For an echo, the
+// port of the end that asks is the identifier.
+struct flow_key {
+	struct address local;
+	struct address remote;
+	__u16 local_port;
+	__u16 remote_port;
+	__u8 protocol;
+	__u8 ipv6;
+	__u16 reserved;
+};
+
+// A datagram whose first fragment was passed.
+struct datagram {
+	struct flow_key flow;
+	__u64 deadline;
+	__u32 id;
+	__u32 reserved;
+};
+
+#define DATAGRAM_SLOTS 32
+
+// Arrays of two are indexed by this.
+enum direction {
+	FROM_SANDBOX,
+	TO_SANDBOX,
+};
+
+struct link {
+	// User space sets these.
+	__u64 stream_idle;
+	__u64 datagram_idle;
+	__u32 sandbox;
+	__u32 reply_mark; // a secret, by which the programs know their own replies
+	struct address ipv4;
+	struct address ipv6;
+	struct address link_local;
+	struct address gateway6;
+	__u8 mac[6];
+	__u16 reserved;
+
+	// The programs keep these.
+	__u64 reset_clock;
+	__u64 error_clock;
+	struct datagram datagrams[2][DATAGRAM_SLOTS];
+};
+
+// IP packets and their bytes, headers included.
+struct traffic {
+	__u64 bytes[2];
+	__u64 packets[2];
+};
+
+// Numbered as the API's ConnectionState is.
+enum connection_state {
+	CONNECTION_OPENED = 1,
+	CONNECTION_REFUSED,
+	CONNECTION_CLOSED,
+};
+
+struct connection_record {
+	struct record_header header;
+	struct flow_key flow;
+	struct traffic traffic;
+	__u8 state; // enum connection_state
+	__u8 inbound;
+	__u8 addressed; // the packet had readable addresses
+	__u8 reserved[5];
+};
+
+// The layout of a compiled policy. The table package describes it, and a test compares the two.
+struct node {
+	__u32 edges[16];
+};
+
+enum diagram {
+	NODE_HEADER = 0,
+	NODE_ROOT = 1,
+	ROOT_IPV6 = 1,
+	ROOT_INBOUND = 2,
+
+	TRANSPORT_TCP = 0,
+	TRANSPORT_UDP = 1,
+	TRANSPORT_ICMP = 2,
+	TRANSPORT_OTHER = 3,
+
+	LEAF = 1U << 31,
+	LEAF_DENIED = 1 << 30,
+	LEAF_AUDITED = 1 << 29,
+	LEAF_REASON_SHIFT = 22,
+	LEAF_REASON_MASK = 0x7f,
+	LEAF_RULE_MASK = (1 << LEAF_REASON_SHIFT) - 1,
+};

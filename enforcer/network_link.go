@@ -1,0 +1,60 @@
+package enforcer
+
+import (
+	"cmp"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/palisade-sandbox/palisade/internal/bpf"
+	"github.com/palisade-sandbox/palisade/internal/network/namespace"
+	"github.com/palisade-sandbox/palisade/internal/table"
+)
+
+// How long an answered flow may be silent.
+const (
+	defaultStreamIdle   = 24 * time.Hour
+	defaultDatagramIdle = 2 * time.Minute
+)
+
+// describeLink returns a link's entry in the programs' map.
+func describeLink(l table.Link, sandbox uint32) (key bpf.NetworkLinkKey, value *bpf.NetworkLink, err error) {
+	switch {
+	case l.Namespace == nil || l.Index <= 0:
+		return key, nil, errors.New("a link needs a namespace and an index")
+	case len(l.MAC) != len(value.Mac):
+		return key, nil, fmt.Errorf("%q is not an Ethernet address", l.MAC)
+	case l.IPv4.Is6() || l.IPv6.Is4() || l.Gateway6.Is4():
+		return key, nil, errors.New("an address is of the wrong family")
+	case l.StreamIdle < 0 || l.DatagramIdle < 0:
+		return key, nil, errors.New("an idle limit is negative")
+	}
+	key.Index = uint32(l.Index)
+	err = namespace.Do(l.Namespace, func() (err error) { key.NamespaceCookie, err = namespace.Cookie(); return err })
+
+	var secret [4]byte
+	_, _ = rand.Read(secret[:]) // documented never to fail
+	value = &bpf.NetworkLink{
+		Sandbox:      sandbox,
+		StreamIdle:   uint64(cmp.Or(l.StreamIdle, defaultStreamIdle)),
+		DatagramIdle: uint64(cmp.Or(l.DatagramIdle, defaultDatagramIdle)),
+		ReplyMark:    binary.NativeEndian.Uint32(secret[:]) | 1<<31, // never 0, which is every unmarked packet
+		Mac:          [6]byte(l.MAC),
+	}
+	value.Ipv4.Words, value.Ipv6.Words, value.Gateway6.Words = words(l.IPv4), words(l.IPv6), words(l.Gateway6)
+	// The link-local address that a kernel derives from the MAC address is the sandbox's too.
+	m := l.MAC
+	value.LinkLocal.Words = words(netip.AddrFrom16([16]byte{0xfe, 0x80, 8: m[0] ^ 2, m[1], m[2], 0xff, 0xfe, m[3], m[4], m[5]}))
+	return key, value, err
+}
+
+func words(a netip.Addr) (address [4]uint32) {
+	bytes := a.AsSlice()
+	for i := range len(bytes) / 4 {
+		address[i] = binary.NativeEndian.Uint32(bytes[4*i:])
+	}
+	return address
+}

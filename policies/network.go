@@ -1,0 +1,67 @@
+package policies
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+)
+
+// Host is what the network sections need to know about the host that a sandbox runs on.
+type Host struct {
+	// Addresses are the host's own. They count as private.
+	Addresses []netip.Prefix
+	// Resolvers are the only addresses on which a rule can open port 53.
+	Resolvers []netip.Addr
+}
+
+const dnsPort = 53
+
+// privateRanges returns the ranges that only a rule inside one of them, or one marked private, opens.
+func (h Host) privateRanges() []netip.Prefix {
+	var ranges []netip.Prefix
+	for _, text := range []string{
+		"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7", "fec0::/10", // private
+		"169.254.0.0/16", "fe80::/10", // link-local
+		"0.0.0.0/8", "127.0.0.0/8", "::/96", // this host
+		"224.0.0.0/4", "240.0.0.0/4", "ff00::/8", // multicast, reserved and broadcast
+		"::ffff:0:0/96", "64:ff9b:1::/48", // IPv4 in local disguise
+	} {
+		ranges = append(ranges, netip.MustParsePrefix(text))
+	}
+	ranges = append(ranges, h.Addresses...)
+	// A NAT64 gateway leads to the IPv4 address in the last four bytes.
+	for _, r := range slices.Clone(ranges) {
+		if r.Addr().Is4() {
+			translated := [16]byte{1: 0x64, 2: 0xff, 3: 0x9b}
+			copy(translated[12:], r.Addr().AsSlice())
+			ranges = append(ranges, netip.PrefixFrom(netip.AddrFrom16(translated), 96+r.Bits()))
+		}
+	}
+	return ranges
+}
+
+// checkNetwork refuses what packets can't be judged by, so that it is never ignored.
+func (p *Policy) checkNetwork(h Host) error {
+	for _, r := range p.egress {
+		if r.host != "" {
+			return fmt.Errorf("%s: a rule with a host can't be enforced: give a cidr", p.rules[r.index])
+		}
+	}
+	if len(p.proxies) > 0 {
+		return fmt.Errorf("%s: egress.proxies can't be enforced: remove it", p.rules[p.proxies[0].index])
+	}
+	if len(p.ingress) > 0 {
+		return fmt.Errorf("%s: an ingress rule can't be enforced: remove it", p.rules[p.ingress[0].index])
+	}
+	for _, own := range h.Addresses {
+		if !own.IsValid() {
+			return fmt.Errorf("the host's addresses include an %s", own)
+		}
+	}
+	for _, resolver := range h.Resolvers {
+		if !resolver.IsValid() || resolver.Is4In6() || resolver.Zone() != "" {
+			return fmt.Errorf("resolver %q is not a plain IPv4 or IPv6 address", resolver)
+		}
+	}
+	return nil
+}
