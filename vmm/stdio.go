@@ -45,13 +45,10 @@ func newStdio(files ...*os.File) (*stdio, error) {
 		if file == nil {
 			s.files[i], err = os.OpenFile(os.DevNull, os.O_RDWR, 0)
 		} else {
-			err = withFD(file, func(fd int) error {
-				copied, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 3)
-				if err == nil {
-					s.files[i], s.terminal[i] = os.NewFile(uintptr(copied), file.Name()), term.IsTerminal(fd)
-				}
-				return err
-			})
+			var copied int
+			if copied, err = unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 3); err == nil {
+				s.files[i], s.terminal[i] = os.NewFile(uintptr(copied), file.Name()), term.IsTerminal(copied)
+			}
 		}
 		if err != nil {
 			s.close()
