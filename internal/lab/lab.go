@@ -52,8 +52,11 @@ func (c *config) run(m *testing.M) (err error) {
 	if err != nil {
 		return err
 	}
-	inLab := selected.tests || selected.benchmarks && c.countInstructions
+	inLab := len(c.kernels) > 0 && (selected.tests || selected.benchmarks && c.countInstructions)
 	natively := selected.tests && c.native || selected.benchmarks && !c.countInstructions
+	if len(c.kernels) == 0 && !c.native {
+		return errors.New("the options leave no kernel to run the tests on")
+	}
 	if !inLab && !natively {
 		return runNatively(m) // Says that nothing matched.
 	}

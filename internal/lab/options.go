@@ -41,6 +41,12 @@ func AlsoNatively() Option {
 	return func(c *config) { c.native = true }
 }
 
+// OnlyNatively boots no lab host. It is for tests that need [WithBinaries] and
+// nothing from the kernel that this machine may lack.
+func OnlyNatively() Option {
+	return func(c *config) { c.native, c.kernels = true, nil }
+}
+
 // CountInstructions gives the lab host one CPU whose clocks advance by one
 // nanosecond for each instruction, so that CPU time is an instruction count.
 func CountInstructions() Option {
