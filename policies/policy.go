@@ -10,12 +10,13 @@ import (
 	"slices"
 
 	"github.com/palisade-sandbox/palisade/internal/table"
+	"github.com/palisade-sandbox/palisade/policies/internal/glob"
 )
 
 // Policy is a valid policy, merged with all that it extends. It is immutable,
 // and safe for concurrent use.
 type Policy struct {
-	name, version, risk string
+	name, version string
 
 	// rules gives each rule's FILE:LINE by its index. rules[0] is "default".
 	rules    []string
@@ -29,9 +30,7 @@ type Policy struct {
 	egress, ingress []netRule
 	proxies         []proxyRule
 
-	// traceFiles is denied, changes or all.
-	traceFiles    string
-	traceSyscalls []string
+	settings settings
 }
 
 // Key is a key that a policy uses.
@@ -74,8 +73,9 @@ const (
 type pathRule struct {
 	index   uint32
 	kind    pathKind
-	audited bool // never set on a grant
-	glob    string
+	audited bool   // never set on a grant
+	text    string // the glob as it was written
+	glob    glob.Glob
 }
 
 // operationRule is an entry of the syscalls section.
@@ -120,7 +120,7 @@ func (p *Policy) Name() string { return p.name }
 func (p *Policy) Version() string { return p.version }
 
 // Risk returns low, medium or high.
-func (p *Policy) Risk() string { return p.risk }
+func (p *Policy) Risk() string { return string(p.settings.Risk) }
 
 // Warnings describes what is valid in the policy but probably not intended.
 func (p *Policy) Warnings() []string { return slices.Clone(p.warnings) }
