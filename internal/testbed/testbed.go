@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"os/exec"
 	"runtime"
 
@@ -44,6 +45,10 @@ func New() (*Bed, error) {
 			return err
 		}
 		if err := raiseUplink(Gateway); err != nil {
+			return err
+		}
+		// A new namespace inherits this from the machine, and a bed is the same everywhere.
+		if err := os.WriteFile("/proc/sys/net/ipv4/conf/"+Uplink+"/forwarding", []byte("0"), 0); err != nil {
 			return err
 		}
 		if err := netns.Set(bed.servers); err != nil {

@@ -1,0 +1,58 @@
+package agent
+
+import (
+	"github.com/palisade-sandbox/palisade/api"
+	"github.com/palisade-sandbox/palisade/policies"
+	"github.com/palisade-sandbox/palisade/vmm"
+)
+
+// newManifest describes a sandbox whose enforcement is confirmed. lsm is why
+// the workload's kernel runs no LSM programs, or nil if it does.
+func newManifest(spec Spec, info vmm.Info, lsm error) *api.Manifest {
+	manifest := &api.Manifest{Boundary: info.Class, Kernel: info.Kernel, Uncovered: uncovered(spec, lsm)}
+	add := func(name string, where api.Source, state api.ControlState, reason string) {
+		manifest.Controls = append(manifest.Controls, &api.Control{Name: name, Where: where, State: state, Reason: reason})
+	}
+
+	kernel := api.Source_SOURCE_HOST
+	if spec.Machine.Boundary == vmm.VM {
+		kernel = api.Source_SOURCE_GUEST
+	}
+	for _, name := range []string{"files", "exec", "syscalls", "trace", "self-protection"} {
+		switch section := spec.Policy.Section(name); {
+		case lsm != nil:
+			add(name, kernel, api.ControlState_CONTROL_STATE_UNAVAILABLE, lsm.Error())
+		case section.Present || name == "trace" || name == "self-protection":
+			add(name, kernel, stateOf(section), "")
+		default:
+			add(name, kernel, api.ControlState_CONTROL_STATE_NOT_REQUESTED, "")
+		}
+	}
+
+	// These deny by default, whether or not the policy mentions them.
+	for _, name := range []string{"egress", "ingress", "anti-spoofing"} {
+		add(name, api.Source_SOURCE_HOST, stateOf(spec.Policy.Section(name)), "")
+	}
+	if spec.Machine.Boundary == vmm.VM {
+		add("vmm-confinement", api.Source_SOURCE_HOST, api.ControlState_CONTROL_STATE_UNAVAILABLE, "no policy is applied to the VMM's own processes on the host")
+	}
+	return manifest
+}
+
+func stateOf(section policies.SectionState) api.ControlState {
+	if section.Audited {
+		return api.ControlState_CONTROL_STATE_AUDITED
+	}
+	return api.ControlState_CONTROL_STATE_ENFORCED
+}
+
+func uncovered(spec Spec, lsm error) []string {
+	channels := []string{"standard input, output and error"}
+	if spec.Machine.Workspace != "" && !spec.Machine.WorkspaceReadOnly {
+		channels = append(channels, "what the host does with the workspace's files")
+	}
+	if spec.Machine.Boundary == vmm.Process && lsm != nil {
+		channels = append(channels, "the host's files and Unix sockets, as far as the workload's user may use them")
+	}
+	return channels
+}
