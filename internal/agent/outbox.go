@@ -38,7 +38,7 @@ func newOutbox(exporter exporters.Exporter, failed func(error)) *outbox {
 		if err != nil {
 			err = fmt.Errorf("events can't be written, so the sandbox was ended: %w", err)
 			failed(err)
-			for range o.queue { //nolint:revive // keeps senders from waiting
+			for range o.queue { // keeps senders from waiting
 			}
 		}
 		o.done <- err
