@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -13,7 +14,10 @@ import (
 	"github.com/palisade-sandbox/palisade/internal/network/namespace"
 )
 
-const peerName = "eth0"
+const (
+	peerName    = "eth0"
+	carrierWait = 30 * time.Second
+)
 
 // linkLocalGateway is the source of the host's neighbour solicitations.
 var linkLocalGateway = netip.MustParsePrefix("fe80::1/64")
@@ -119,7 +123,29 @@ func configureSandboxSide(a Addresses) error {
 			return fmt.Errorf("route through %s: %w", gateway, err)
 		}
 	}
-	return nil
+	return awaitCarrier(device.Attrs().Index, a.IPv6.Addr())
+}
+
+// awaitCarrier waits until the kernel, which does this in the background, has
+// started a link and its IPv6 address. An earlier packet would be lost, and
+// cost its connection a second.
+func awaitCarrier(index int, own netip.Addr) error {
+	for deadline := time.Now().Add(carrierWait); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		device, err := netlink.LinkByIndex(index)
+		if err != nil {
+			return fmt.Errorf("find link %d: %w", index, err)
+		}
+		if device.Attrs().OperState != netlink.OperUp {
+			continue
+		}
+		if !own.IsValid() {
+			return nil
+		}
+		if routes, _ := netlink.RouteGet(own.AsSlice()); len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL {
+			return nil
+		}
+	}
+	return fmt.Errorf("link %d is not running after %s", index, carrierWait)
 }
 
 func addAddresses(device netlink.Link, prefixes ...netip.Prefix) error {

@@ -111,6 +111,9 @@ func (l *Link) Up() error {
 	})
 	if err == nil && l.sandbox != nil {
 		err = namespace.Do(l.sandbox, func() error { return configureSandboxSide(l.addresses) })
+		if err == nil {
+			err = namespace.Do(l.host, func() error { return awaitCarrier(l.index, l.addresses.Gateway6) })
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("bring up %s: %w", l.record.Name, err)

@@ -1,0 +1,40 @@
+package nettest
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/palisade-sandbox/palisade/internal/lab"
+)
+
+func TestMain(m *testing.M) {
+	if dir := os.Getenv(loaderVariable); dir != "" {
+		fmt.Fprintln(os.Stderr, runLoader(dir))
+		os.Exit(1)
+	}
+	lab.Main(m, lab.AlsoNatively())
+}
+
+// patience only bounds a test that is failing.
+const patience = 30 * time.Second
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func closeLater(t testing.TB, c io.Closer) { t.Cleanup(func() { _ = c.Close() }) }
+
+func eventually(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
