@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -83,7 +84,7 @@ func TestGuestMustFollowTheProtocol(t *testing.T) {
 		{6, `exited {}`, "(exited)", true},
 		{6, `event {}`, "stream ended", true},
 	} {
-		messages := append(goodScript[:test.at:test.at], test.message)
+		messages := append(slices.Clone(goodScript[:test.at]), test.message)
 		_, err := drive(t, scripted(t, script(t, messages...)))
 		if err == nil || !strings.Contains(err.Error(), test.want) || errors.Is(err, ErrGuestStream) != test.streamLost {
 			t.Errorf("%s as message %d: got %v, want %q", test.message, test.at, err, test.want)

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -40,8 +41,8 @@ func check(t testing.TB, err error) {
 	}
 }
 
-// launch returns a sandbox that is ready to start. A VM denies /tmp/secret.
-func launch(t *testing.T, spec Spec) *Session {
+// launch returns a sandbox that is ready to start. A VM's policy has these sections.
+func launch(t *testing.T, spec Spec, sections ...string) *Session {
 	t.Helper()
 	var err error
 	spec.Guest, err = buildGuest()
@@ -54,7 +55,7 @@ func launch(t *testing.T, spec Spec) *Session {
 		return s
 	}
 	file := filepath.Join(t.TempDir(), "policy.yaml")
-	check(t, os.WriteFile(file, []byte("apiVersion: palisade/v1\nname: test\nfiles: {deny: [/tmp/secret]}\n"), 0o600))
+	check(t, os.WriteFile(file, []byte("apiVersion: palisade/v1\nname: test\n"+strings.Join(sections, "\n")), 0o600))
 	policy, err := policies.Load(file)
 	check(t, err)
 	resolution, err := s.Resolve(t.Context(), policy.Prefixes())
@@ -80,10 +81,10 @@ type result struct {
 }
 
 // run runs a command to its end.
-func run(t *testing.T, spec Spec, command Command) result {
+func run(t *testing.T, spec Spec, command Command, sections ...string) result {
 	t.Helper()
 	spec.Stdout, spec.Stderr = fileWith(t, nil), fileWith(t, nil)
-	s := launch(t, spec)
+	s := launch(t, spec, sections...)
 	check(t, s.Start(command))
 	return result{wait(t, s), contents(t, spec.Stdout.Name()), contents(t, spec.Stderr.Name())}
 }

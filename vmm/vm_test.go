@@ -35,7 +35,7 @@ func TestVMStreamsAndEvents(t *testing.T) {
 		},
 	}
 	got := run(t, spec, shell(`cat; exec >&2; pwd; ls /proc/$$/fd; touch /tmp/secret
-		echo kept > file; chmod 750 file; chmod u+s file; chmod g+s file; sleep 1000 & exit 3`))
+		echo kept > file; chmod 750 file; chmod u+s file; chmod g+s file; sleep 1000 & exit 3`), "files: {deny: [/tmp/secret]}")
 	const stderr = "/workspace\n0\n1\n2\ntouch: /tmp/secret: Permission denied\n" +
 		"chmod: file: Operation not permitted\nchmod: file: Operation not permitted\n"
 	if got.Code != 3 || got.stdout != string(input) || got.stderr != stderr {
@@ -50,8 +50,9 @@ func TestVMStreamsAndEvents(t *testing.T) {
 	}
 }
 
-// The input is never read, and neither is most of the output.
-func TestVMBlockedStreams(t *testing.T) {
+// The input is never read, and neither is most of the output. The guest lifts its
+// own read-only flag from the workspace, which leaves the host's.
+func TestVMBlockedStreamsAndReadOnlyShares(t *testing.T) {
 	kernel, err := initramfs.CachedKernel("guest-6.1")
 	check(t, err)
 	stdout, stdoutEnd := pipe(t)
@@ -64,8 +65,11 @@ func TestVMBlockedStreams(t *testing.T) {
 	if info := s.Info(); info.Class != "emulated-vm" || info.Kernel != kernel.Release {
 		t.Errorf("got %+v", info)
 	}
-	// workspace is also the name of a directory in this root.
-	check(t, s.Start(shell("yes >&2; echo $? > "+workspace+"/status; touch new 2>/dev/null || cat "+workspace+"/status; exec yes")))
+	// The root has the workspace's directory too. Writing there works, but only in memory.
+	command := shell(`yes >&2; echo $? > "$DIR/status"
+		mount -o remount,rw /workspace && ! touch new 2>/dev/null && cat "$DIR/status"; exec yes`)
+	command.Env = []string{"DIR=" + workspace}
+	check(t, s.Start(command))
 	_, err = stderr.Read(make([]byte, 1))
 	check(t, errors.Join(err, stderr.Close()))
 	status := make([]byte, 5)

@@ -9,8 +9,10 @@ const (
 	program           = "qemu-system-x86_64"
 	debianPackage     = "qemu-system-x86"
 	machine           = "microvm,rtc=on"
-	emulatedCPU       = "max"
 	platformArguments = "console=ttyS0 reboot=t"
+	// Emulated, "fast" string instructions move a byte at a time, and a fifth
+	// level of page tables slows every TLB miss.
+	emulatedCPU = "max,erms=off,fsrm=off,la57=off"
 )
 
 // emulationArguments tell the guest how fast its time-stamp counter runs, which
