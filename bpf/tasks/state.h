@@ -50,7 +50,7 @@ struct {
 
 struct table {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__uint(map_flags, BPF_F_INNER_MAP | BPF_F_MMAPABLE | BPF_F_RDONLY_PROG);
+	__uint(map_flags, BPF_F_INNER_MAP | BPF_F_MMAPABLE);
 	__uint(max_entries, CELL_HEADER_END);
 	__uint(key_size, sizeof(__u32));
 	__uint(value_size, sizeof(__u64));
