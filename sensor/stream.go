@@ -1,3 +1,5 @@
+// Package sensor turns what the kernels report into attributed events: a Ring
+// reads one kernel's records, and a Stream joins those of one sandbox.
 package sensor
 
 import (
