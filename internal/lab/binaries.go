@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 )
 
@@ -30,13 +31,13 @@ func buildBinaries(dir string, names []string) ([]string, error) {
 	for _, name := range names {
 		path := filepath.Join(dir, name)
 		paths = append(paths, path)
-		switch source := "./testdata/" + name; {
-		case exists(source + ".c"):
-			cc := exec.Command("gcc", "-O2", "-Wall", "-Werror", "-static", "-pthread", "-o", path, source+".c")
+		switch source := findSource(name); {
+		case strings.HasSuffix(source, ".c"):
+			cc := exec.Command("gcc", "-O2", "-Wall", "-Werror", "-static", "-pthread", "-o", path, source)
 			if err := runTool(cc); err != nil {
 				return nil, err
 			}
-		case exists(source):
+		case source != "":
 			packages = append(packages, source)
 		default:
 			packages = append(packages, module+"/cmd/"+name)
@@ -46,6 +47,21 @@ func buildBinaries(dir string, names []string) ([]string, error) {
 		return paths, nil
 	}
 	return paths, goBuild(dir, packages...)
+}
+
+// findSource returns the nearest testdata/NAME.c or testdata/NAME, from the
+// package's directory up to the module's root, or "" if there is none.
+func findSource(name string) string {
+	for dir := "./"; ; dir += "../" {
+		for _, file := range []string{name + ".c", name} {
+			if source := dir + "testdata/" + file; exists(source) {
+				return source
+			}
+		}
+		if abs, err := filepath.Abs(dir); err != nil || abs == "/" || exists(dir+"go.mod") {
+			return ""
+		}
+	}
 }
 
 func buildInit(dir string) (string, error) {

@@ -13,8 +13,9 @@ type config struct {
 }
 
 // WithBinaries builds static programs before any host boots, for [Binary] to
-// find. A name is that of testdata/NAME.c, else of the Go program in
-// testdata/NAME, else of one of the module's commands, such as "palisade".
+// find. A name is that of testdata/NAME.c or the Go program in testdata/NAME,
+// in the package's directory or one above it, else of one of the module's
+// commands, such as "palisade".
 func WithBinaries(names ...string) Option {
 	return func(c *config) { c.binaries = append(c.binaries, names...) }
 }
