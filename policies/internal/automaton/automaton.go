@@ -81,18 +81,18 @@ func Compile(rules iter.Seq[Rule], defaults Defaults) (table.Table, error) {
 	if !ok {
 		return nil, &LimitError{blamed, "128 MiB for their table"}
 	}
-	summarise(packed, records)
+	summarise(packed, minimal, records)
 	return packed, nil
 }
 
 // summarise notes in the header which accesses are denied anywhere.
-func summarise(t table.Table, records []record) {
+func summarise(t table.Table, d *dfa, records []record) {
 	judges := [...]table.Flags{table.Read: table.JudgesFiles, table.Write: table.JudgesFiles, table.Exec: table.JudgesExec}
-	for _, r := range records {
-		for access, d := range r {
+	for _, output := range d.outputs {
+		for access, decision := range records[output] {
 			place := table.CellUnresolved + uint32(access)
-			if d.Action != table.Allow && !t.Decision(place).Blocks() {
-				t[place] = table.Decision{Action: table.Deny, Marks: d.Marks & table.Audited}.Cell()
+			if decision.Action != table.Allow && !t.Decision(place).Blocks() {
+				t[place] = table.Decision{Action: table.Deny, Marks: decision.Marks & table.Audited}.Cell()
 				t[table.CellFlags] |= uint64(judges[access])
 			}
 		}

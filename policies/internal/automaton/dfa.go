@@ -44,13 +44,14 @@ func (d *dfa) addState(output, other int32) {
 }
 
 // splitRoot gives the path "/" a state of its own. Its slash starts no name,
-// so it has the output of the start, where no name has been read.
+// so it has the output of the start, where no name has been read. The new start
+// leads only to states that absolute paths reach.
 func (d *dfa) splitRoot() {
 	output, slash, root := d.outputs[d.start], d.next(d.start, '/'), d.count()
 	d.moves = append(d.moves, d.movesOf(slash)...)
 	d.addState(output, d.others[slash])
-	d.addMove('/', root, d.others[d.start])
-	d.addState(output, d.others[d.start])
+	d.addMove('/', root, d.others[slash])
+	d.addState(output, d.others[slash])
 	d.start = root + 1
 }
 

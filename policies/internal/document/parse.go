@@ -14,6 +14,10 @@ const (
 	// MaxBytes is the size of the largest file.
 	MaxBytes = 4 << 20
 
+	maxMarks    = 500_000
+	maxBlanks   = 1000
+	maxMerges   = 256
+	maxAnchors  = 1000
 	maxDepth    = 16
 	maxKeys     = 256     // in one mapping
 	maxKey      = 320     // bytes

@@ -14,6 +14,9 @@ import (
 
 // syntaxTree returns the one YAML document in text.
 func syntaxTree(text string) (ast.Node, *problem) {
+	if p := checkPunctuation(text); p != nil {
+		return nil, p
+	}
 	tokens := lexer.Tokenize(text)
 	if p := checkTokens(tokens); p != nil {
 		return nil, p
@@ -73,74 +76,4 @@ func checkTokens(tokens token.Tokens) *problem {
 		started, previous = true, t
 	}
 	return nil
-}
-
-// nesting follows the lists and mappings that are open at a token.
-type nesting struct {
-	blocks []block
-	flows  int
-	gaps   int // entries with no value
-}
-
-type block struct{ column, keys int }
-
-func (n *nesting) add(previous, t *token.Token) *problem {
-	line := t.Position.Line
-	switch t.Type {
-	case token.SequenceStartType, token.MappingStartType:
-		n.flows++
-	case token.SequenceEndType, token.MappingEndType:
-		n.flows = max(n.flows-1, 0)
-	case token.SequenceEntryType:
-		n.enter(t.Position.Column)
-	case token.MappingValueType:
-		if previous == nil {
-			break
-		}
-		if len(previous.Value) > maxKey {
-			return problemAt(line, "a key is longer than the limit of %d bytes; shorten it", maxKey)
-		}
-		if n.flows == 0 {
-			b := n.enter(previous.Position.Column)
-			if b.keys++; b.keys > maxKeys {
-				return problemAt(line, "a mapping has more than the limit of %d keys; remove some", maxKeys)
-			}
-		}
-	}
-	if len(n.blocks)+n.flows > maxDepth {
-		return problemAt(line, "lists and mappings nest deeper than the limit of %d; no policy needs that, so check the brackets and indentation", maxDepth)
-	}
-	if previous != nil && leavesGap(previous, t) {
-		if n.gaps++; n.gaps > maxKeys {
-			return problemAt(line, "many entries up to here have no value; fill them in or remove them")
-		}
-	}
-	return nil
-}
-
-// enter closes the blocks right of column, and returns the one there.
-func (n *nesting) enter(column int) *block {
-	for len(n.blocks) > 0 && n.blocks[len(n.blocks)-1].column > column {
-		n.blocks = n.blocks[:len(n.blocks)-1]
-	}
-	if len(n.blocks) == 0 || n.blocks[len(n.blocks)-1].column < column {
-		n.blocks = append(n.blocks, block{column: column})
-	}
-	return &n.blocks[len(n.blocks)-1]
-}
-
-// leavesGap reports whether a value is missing between two tokens.
-func leavesGap(previous, t *token.Token) bool {
-	switch previous.Type {
-	case token.SequenceEntryType:
-		return t.Position.Column <= previous.Position.Column
-	case token.MappingValueType:
-		if t.Type == token.CollectEntryType || t.Type == token.MappingEndType {
-			return true
-		}
-		key := previous.Prev
-		return key != nil && t.Position.Line > key.Position.Line &&
-			(t.Position.Column < key.Position.Column || t.Position.Column == key.Position.Column && t.Type != token.SequenceEntryType)
-	}
-	return false
 }
