@@ -89,7 +89,7 @@ func (n *nesting) addKey(key *token.Token) *problem {
 	case len(n.flows) > 0:
 		f := &n.flows[len(n.flows)-1]
 		if f.colons++; f.colons > 1 {
-			return problemAt(key.Position.Line, "invalid YAML: two keys follow each other in brackets; add the missing comma or closing bracket")
+			return problemAt(key.Position.Line, "invalid YAML: two keys follow each other in brackets; add the missing comma or bracket, or put a value with colons in quotes")
 		}
 	default:
 		b := n.enter(key.Position.Column)

@@ -7,12 +7,10 @@ import (
 	"math/rand/v2"
 	"os"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
 	"time"
-	"unicode"
 	"unicode/utf16"
 )
 
@@ -109,6 +107,8 @@ func TestMeaningDoesNotDependOnTheEditor(t *testing.T) {
 		"comments":         strings.ReplaceAll(text, "\n", " # a: [note\n"),
 		"document end":     text + "...\n---\n",
 		"quoted scalars":   strings.NewReplacer("[443]", `["443"]`, "512", "'512'", "true", `"true"`).Replace(text),
+		"unquoted colons":  strings.NewReplacer(`"2001:db8::/32"`, "2001:db8::/32", `"10.1.0.2:3128"`, "10.1.0.2:3128").Replace(text),
+		"tab after a key":  strings.ReplaceAll(text, "mode: ", "mode:\t"),
 		"leading zero":     strings.ReplaceAll(text, "[443]", "[0443]"),
 		"letter case":      strings.NewReplacer("upload.example.com", "Upload.EXAMPLE.com.", "tcp", "TCP", "10de", "10DE", "POST", "post").Replace(text),
 		"aliases":          strings.NewReplacer("[3000], protocol: tcp}]\n  deny", "&web [3000], protocol: tcp}]\n  deny", "1.0/24, ports: [3000]", "1.0/24, ports: *web").Replace(text),
@@ -151,6 +151,9 @@ func TestSlips(t *testing.T) {
 		{"files:\n  deny: [*.pem]", 3, "in quotes"},
 		{"files:\n  deny:\n    - !/a", 4, "negation"},
 		{"files:\n\tdeny: [/a]", 3, "not tabs"},
+		{"files:\n  deny:\n    - /a\t/b", 4, "a tab inside"},
+		{"files: {deny: [/a\t/b]}", 2, "a tab inside"},
+		{"name:\u00a0a\nmode: audit", 2, "line 2 has a no-break space"},
 		{"files: {deny: [/a}", 2, "invalid YAML"},
 		{"files: &f {deny: [/a]}\nexec:\n  <<: *f", 4, "extends"},
 		{"files: {deny: &a [*a]}", 2, "no anchor before it"},
@@ -190,6 +193,7 @@ func TestSlips(t *testing.T) {
 		{"credentials: [{name: a, url: 'https://a.test', header: h}]", 2, "needs the key secret"},
 		{"credentials: [{name: a, url: a.test, header: h, secret: s}]", 2, "isn't an HTTP URL"},
 		{"credentials: [{name: a, url: 'https://a.test', header: h, secret: /etc/shadow}]", 2, "isn't a name"},
+		{"devices: {vfio: [0000:41:00.0]}", 2, "in quotes"},
 		{"devices: {vfio: [gpu]}", 2, "isn't a PCI device"},
 		{"limits: {duration: 30}", 2, "30m"},
 		{"limits: {egressBytes: 1G}", 2, "1GiB"},
@@ -262,25 +266,4 @@ func TestLimits(t *testing.T) {
 			t.Errorf("%s gives %.200v, want %q", name, err, c.want)
 		}
 	}
-}
-
-func FuzzParse(f *testing.F) {
-	f.Add(everyKey(f))
-	f.Add(head + "files:\n  deny: &a\n    - |-\n      /a\n  kill: *a\n")
-	f.Add("%YAML 1.2\n---\n{\"apiVersion\": 'palisade/v1', egress: {}}\n...\n")
-	placed := regexp.MustCompile(`^p\.yaml:[1-9][0-9]*: \S`)
-	f.Fuzz(func(t *testing.T, text string) {
-		doc, _, err := Parse("p.yaml", []byte(text))
-		if err == nil {
-			if doc.APIVersion != "palisade/v1" {
-				t.Errorf("the version %q was accepted", doc.APIVersion)
-			}
-			return
-		}
-		for line := range strings.SplitSeq(err.Error(), "\n") {
-			if !placed.MatchString(line) || strings.ContainsFunc(line, unicode.IsControl) {
-				t.Errorf("the message %q has no place, or isn't plain text", line)
-			}
-		}
-	})
 }

@@ -2,6 +2,7 @@ package document
 
 import (
 	"errors"
+	"fmt"
 	"strconv"
 	"strings"
 
@@ -27,6 +28,9 @@ func syntaxTree(text string) (ast.Node, *problem) {
 		line, message := 1, err.Error()
 		if syntax := yaml.Error(nil); errors.As(err, &syntax) && syntax.GetToken() != nil {
 			line, message = syntax.GetToken().Position.Line, syntax.GetMessage()
+		}
+		if at := strings.IndexRune(text, '\u00a0'); at >= 0 {
+			message = fmt.Sprintf("%s (line %d has a no-break space)", clip(message), 1+strings.Count(text[:at], "\n"))
 		}
 		return nil, problemAt(line, "invalid YAML: %s; check the brackets, quotes and indentation (spaces, not tabs)",
 			strings.Trim(strconv.Quote(clip(message)), `"`))
@@ -61,6 +65,9 @@ func checkTokens(tokens token.Tokens) *problem {
 			return problemAt(line, "a second YAML document starts here; give each policy a file of its own")
 		case len(t.Value) > maxText:
 			return problemAt(line, "a value is longer than the limit of %d bytes; shorten it", maxText)
+		case strings.Contains(strings.TrimSpace(t.Origin), "\t") && t.Type != token.InvalidType:
+			// The lexer drops such a tab, which would join two paths into one.
+			return problemAt(line, "%q has a tab inside; give each value a list item of its own", clip(strings.TrimSpace(t.Origin)))
 		case t.Type == token.TagType:
 			return problemAt(line, "%q is a YAML tag, and policies have neither tags nor negation; remove the !", clip(t.Value))
 		case t.Type == token.MergeKeyType, t.Type == token.MappingKeyType:
