@@ -57,7 +57,7 @@ func newRootCommand(env *environment) *cobra.Command {
 and the guest's. The kernels decide inline; what happens comes out as OCSF events.`,
 		Example: `  palisade doctor
   palisade policy check agent.yaml
-  palisade run --policy agent.yaml --workspace . --events events.jsonl -- sh -c 'ls /workspace'`,
+  palisade run --policy agent.yaml --workspace . -- ls -l`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
@@ -65,6 +65,9 @@ and the guest's. The kernels decide inline; what happens comes out as OCSF event
 	root.SetOut(env.stdout)
 	root.SetErr(env.stderr)
 	root.SetFlagErrorFunc(usageError)
+	root.AddCommand(newRunCommand(env))
+	root.AddCommand(newDoctorCommand(env))
+	root.AddCommand(newPolicyCommand(env))
 	root.AddCommand(newVersionCommand(env))
 	return root
 }
