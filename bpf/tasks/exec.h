@@ -37,18 +37,18 @@ int bprm_committed_creds(__u64 *ctx)
 SEC("lsm/mmap_file")
 int mmap_file(__u64 *ctx)
 {
-	struct file *file = arg(struct file *, 0);
 	struct request request = {};
 	struct member *member;
+	__u64 file;
 	int result;
 
-	if (!file || !(ctx[2] & PROT_EXEC) || !(member = current_member()))
+	if (!(ctx[2] & PROT_EXEC) || !(member = current_member()) || !(file = nullable_arg(ctx, 0)))
 		return 0;
-	if (file == bpf_get_current_task_btf()->mm->exe_file)
+	if (file == (__u64)bpf_get_current_task_btf()->mm->exe_file)
 		return 0;
-	request.mount = (__u64)file->f_path.mnt;
-	request.dentry = (__u64)file->f_path.dentry;
-	if (!(member->flags & MEMBER_BARE) || (file->f_flags & OPEN_FOR_EXEC))
+	request.mount = peek(file, file, f_path.mnt);
+	request.dentry = peek(file, file, f_path.dentry);
+	if (!(member->flags & MEMBER_BARE) || (peek(file, file, f_flags) & OPEN_FOR_EXEC))
 		request.flags = REQUEST_LIBRARY;
 	result = decide(judge_exec, member, &request);
 	if (!result)

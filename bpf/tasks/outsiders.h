@@ -17,7 +17,7 @@ static __always_inline int towards(__u64 task, enum operation op)
 SEC("lsm/task_kill")
 int task_kill(__u64 *ctx)
 {
-	return (int)ctx[2] && !ctx[3] ? towards(ctx[0], OP_SIGNAL) : 0;
+	return (int)ctx[2] && !nullable_arg(ctx, 3) ? towards(ctx[0], OP_SIGNAL) : 0;
 }
 
 // Starving the sensor would blind it.

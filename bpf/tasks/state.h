@@ -8,6 +8,16 @@
 // An LSM program's arguments come as an array of numbers. The verifier knows their real types.
 #define arg(type, n) ((type)ctx[n])
 
+// Reads an argument that may be NULL. The 6.12 verifier takes a hook's pointers to be non-NULL, and silently removes
+// any test of one. A copy is just a number to it.
+static __always_inline __u64 nullable_arg(__u64 *ctx, int n)
+{
+	__u64 value = 0;
+
+	bpf_probe_read_kernel(&value, sizeof(value), ctx + n);
+	return value;
+}
+
 enum member_flag {
 	// The running program came with no ELF interpreter, and has mapped no other code yet.
 	MEMBER_BARE = 1 << 0,
