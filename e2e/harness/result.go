@@ -26,7 +26,7 @@ type Result struct {
 func (r Result) String() string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "exit code %d\nstdout: %.3000q\nstderr: %.3000s\n%d events:\n", r.Code, r.Stdout, r.Stderr, len(r.Events))
-	for _, event := range r.Events[:min(len(r.Events), 100)] {
+	for _, event := range r.Events[:min(len(r.Events), 60)] {
 		fmt.Fprintf(&text, "  %s %s %s %s\n", event.Metadata.EventCode, Target(event), event.Unmapped.Rule, event.StatusDetail)
 	}
 	return text.String()

@@ -42,7 +42,7 @@ exec:
 syscalls:
   deny: [userns]
 trace:
-  syscalls: [getpriority]
+  syscalls: [uname]
 `
 
 // step is a shell command, with the outcome and the event that it must have.
@@ -75,7 +75,7 @@ func kernelSteps() []step {
 		{"tools/banned/true", "failed", "exec.denied", "/workspace/tools/banned/true", "banned"},
 		{"tools/fatal/true", "killed", "exec.killed", "/workspace/tools/fatal/true", "fatal"},
 		{"unshare -U true", "failed", "syscall.denied", "userns", "userns"},
-		{"nice -n 1 true", "ok", "syscall.traced", "getpriority", ""},
+		{"uname -r", "ok", "syscall.traced", "uname", ""},
 	}
 }
 

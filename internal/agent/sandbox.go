@@ -3,6 +3,8 @@ package agent
 import (
 	"context"
 	"errors"
+	"io/fs"
+	"strings"
 	"time"
 
 	"github.com/palisade-sandbox/palisade/api"
@@ -76,8 +78,13 @@ func (s *sandbox) account(final bool) error {
 // wait returns the workload's exit code.
 func (s *sandbox) wait(ctx context.Context) (int, error) {
 	exit, err := s.session.Wait(ctx)
-	if errors.Is(err, vmm.ErrGuestStream) {
-		s.report.finding(api.FindingKind_FINDING_KIND_GUEST_STREAM, err.Error())
+	// A guest that gives a reason for giving up has still ended its stream early.
+	var ownOutput *fs.PathError
+	gaveUp := s.spec.Machine.Boundary == vmm.VM && err != nil && ctx.Err() == nil && !errors.As(err, &ownOutput)
+	if gaveUp || errors.Is(err, vmm.ErrGuestStream) {
+		// The guest's console follows, which is for the operator alone.
+		summary, _, _ := strings.Cut(err.Error(), "\n")
+		s.report.finding(api.FindingKind_FINDING_KIND_GUEST_STREAM, summary)
 	}
 	if err == nil && exit.Message != "" {
 		s.host.warn(exit.Message)
