@@ -45,8 +45,8 @@ static __always_inline __u64 idle_limit(const struct link *link, const struct fl
 }
 
 // Adds a flow and reports it. Returns NULL if the sandbox has used its quota.
-static __always_inline struct flow *open_flow(void *flows, const struct link *link, const struct packet *p,
-					      enum direction opener, __u32 leaf, __u64 digest)
+static __always_inline struct flow *open_flow(void *flows, const struct flow_key *key, const struct link *link,
+					      const struct packet *p, enum direction opener, __u32 leaf, __u64 digest)
 {
 	struct flow fresh = {
 		.deadline = bpf_ktime_get_ns() + brief_idle(link),
@@ -55,15 +55,15 @@ static __always_inline struct flow *open_flow(void *flows, const struct link *li
 		.leaf = leaf,
 		.opener = opener,
 	};
-	long failed = bpf_map_update_elem(flows, &p->flow, &fresh, BPF_NOEXIST);
-	struct flow *flow = bpf_map_lookup_elem(flows, &p->flow);
+	long failed = bpf_map_update_elem(flows, key, &fresh, BPF_NOEXIST);
+	struct flow *flow = bpf_map_lookup_elem(flows, key);
 
 	// Another processor may have added the same flow.
 	if (failed || !flow)
 		return flow;
 	if (bpf_timer_init(&flow->timer, flows, CLOCK_MONOTONIC) || bpf_timer_set_callback(&flow->timer, expire_flow) ||
 	    bpf_timer_start(&flow->timer, brief_idle(link), 0)) {
-		bpf_map_delete_elem(flows, &p->flow);
+		bpf_map_delete_elem(flows, key);
 		return NULL;
 	}
 	report_verdict(link->sandbox, p, opener, leaf, CONNECTION_OPENED);

@@ -6,7 +6,8 @@
 //
 // The stages are global functions, which the verifier checks once each and not
 // once for every path that leads to them. It takes their pointers to be
-// possibly null, and a direction must be a constant, so each has two copies.
+// possibly null, and on Linux 6.1 refuses them as map keys, so keys are copied
+// to the stack. A direction must be a constant, so each stage has two copies.
 
 #include "flow.h"
 #include "policy.h"
@@ -44,15 +45,16 @@ static __always_inline int refuse(const struct link *link, const struct packet *
 }
 
 // Judges an open flow under a new policy, and ends it if that blocks it.
-static __always_inline bool survives(void *flows, const struct link *link, const struct packet *p, struct flow *flow)
+static __always_inline bool survives(void *flows, const struct flow_key *key, struct flow *flow,
+				     const struct link *link, const struct packet *p)
 {
 	enum direction opener = flow->opener;
 	__u64 digest = 0;
-	__u32 leaf = judge_flow(link->sandbox, &p->flow, opener, &digest);
+	__u32 leaf = judge_flow(link->sandbox, key, opener, &digest);
 
 	if (blocks(leaf)) {
 		refuse(link, p, opener, leaf);
-		close_flow(flows, &p->flow, flow);
+		close_flow(flows, key, flow);
 		return false;
 	}
 	if (leaf & LEAF_DENIED && !(flow->leaf & LEAF_DENIED))
@@ -65,10 +67,12 @@ static __always_inline bool survives(void *flows, const struct link *link, const
 // Passes a packet that has no ports of its own, if the flow that it was matched to is open.
 static __always_inline int track_related(struct link *link, struct packet *p, enum direction d)
 {
-	void *flows = bpf_map_lookup_elem(&flow_tables, &link->sandbox);
-	struct flow *flow = flows ? bpf_map_lookup_elem(flows, &p->flow) : NULL;
+	__u32 sandbox = link->sandbox;
+	struct flow_key key = p->flow;
+	void *flows = bpf_map_lookup_elem(&flow_tables, &sandbox);
+	struct flow *flow = flows ? bpf_map_lookup_elem(flows, &key) : NULL;
 
-	if (!flow || (!judged_by_current_policy(flow) && !survives(flows, link, p, flow)))
+	if (!flow || (!judged_by_current_policy(flow) && !survives(flows, &key, flow, link, p)))
 		return TC_ACT_SHOT;
 	count(flow, p, d, 1);
 	return ALLOW;
@@ -76,16 +80,18 @@ static __always_inline int track_related(struct link *link, struct packet *p, en
 
 static __always_inline int track(struct __sk_buff *skb, struct link *link, struct packet *p, enum direction d)
 {
-	void *flows = bpf_map_lookup_elem(&flow_tables, &link->sandbox);
+	__u32 sandbox = link->sandbox;
+	struct flow_key key = p->flow;
+	void *flows = bpf_map_lookup_elem(&flow_tables, &sandbox);
 	bool tcp = p->flow.protocol == PROTO_TCP;
 	struct flow *flow;
 
 	if (!flows)
 		return TC_ACT_SHOT;
-	flow = bpf_map_lookup_elem(flows, &p->flow);
+	flow = bpf_map_lookup_elem(flows, &key);
 	// A new connection may reuse the ports of one whose close went unfinished.
 	if (flow && is_syn(p) && (flow->fin_sent[FROM_SANDBOX] || flow->fin_sent[TO_SANDBOX])) {
-		close_flow(flows, &p->flow, flow);
+		close_flow(flows, &key, flow);
 		flow = NULL;
 	}
 	if (!flow) {
@@ -95,22 +101,22 @@ static __always_inline int track(struct __sk_buff *skb, struct link *link, struc
 		// Stragglers of a closed connection. The sandbox may take one up in the middle, as after long silence.
 		if (tcp && (d == TO_SANDBOX ? !is_syn(p) : p->tcp.flags & TCP_RST))
 			return TC_ACT_SHOT;
-		leaf = judge_flow(link->sandbox, &p->flow, d, &digest);
+		leaf = judge_flow(link->sandbox, &key, d, &digest);
 		if (blocks(leaf))
 			return refuse(link, p, d, leaf);
-		flow = open_flow(flows, link, p, d, leaf, digest);
+		flow = open_flow(flows, &key, link, p, d, leaf, digest);
 		if (!flow)
 			return refuse(link, p, d, denial(REASON_TOO_MANY_FLOWS));
-	} else if (!judged_by_current_policy(flow) && !survives(flows, link, p, flow)) {
+	} else if (!judged_by_current_policy(flow) && !survives(flows, &key, flow, link, p)) {
 		return REFUSE;
 	}
 
 	count(flow, p, d, skb->gso_segs);
-	flow->deadline = bpf_ktime_get_ns() + idle_limit(link, &p->flow, flow);
+	flow->deadline = bpf_ktime_get_ns() + idle_limit(link, &key, flow);
 	if (p->fragment == FIRST_FRAGMENT)
 		remember_datagram(link, p, d);
 	if (tcp && ends_stream(flow, p, d))
-		close_flow(flows, &p->flow, flow);
+		close_flow(flows, &key, flow);
 	return ALLOW;
 }
 
