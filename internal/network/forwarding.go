@@ -30,7 +30,7 @@ func startRouting() error {
 	if err != nil {
 		return err
 	}
-	all, err := recordedForwarders()
+	all, err := ownForwarders()
 	if err != nil {
 		return err
 	}
@@ -59,19 +59,25 @@ func stopRouting() error {
 	if err != nil || slices.ContainsFunc(links, isSandboxLink) {
 		return err
 	}
-	all, err := recordedForwarders()
+	all, err := ownForwarders()
 	if err != nil {
 		return err
 	}
 	for _, f := range all {
-		if f.index != everyLink && isOn(conf(f.family, "all", "forwarding")) {
-			continue // the host has been made a router since, and that is not ours to undo
-		}
 		if err := f.set(links, "0"); err != nil {
 			return err
 		}
 	}
 	return deleteRules()
+}
+
+// ownForwarders returns the switches that are on only for sandboxes. If the
+// host has been made a router since, they are no longer ours to fence in or undo.
+func ownForwarders() ([]forwarder, error) {
+	all, err := recordedForwarders()
+	return slices.DeleteFunc(all, func(f forwarder) bool {
+		return f.index != everyLink && isOn(conf(f.family, "all", "forwarding"))
+	}), err
 }
 
 func isSandboxLink(link netlink.Link) bool { return link.Attrs().Group == linkGroup }

@@ -36,7 +36,7 @@ func TestQuotaIsEachSandboxsOwn(t *testing.T) {
 	}
 
 	// Either way of closing gives the flow back.
-	must(t, held[0].(*net.TCPConn).SetLinger(0))
+	must(t, as[*net.TCPConn](t, held[0]).SetLinger(0))
 	for _, conn := range held[:2] {
 		must(t, conn.Close())
 		greedy.expect(t, event("closed", tcp, v4.good, 80, ""))
@@ -58,7 +58,7 @@ func TestSilentFlowsExpire(t *testing.T) {
 	}
 	_, err := server.WriteToUDPAddrPort([]byte("late"), from)
 	must(t, err)
-	local := conn.LocalAddr().(*net.UDPAddr).AddrPort()
+	local := as[*net.UDPAddr](t, conn.LocalAddr()).AddrPort()
 	s.expect(t, event("refused inbound", udp, s.address(v4), local.Port(), "NO_RULE"))
 
 	// The sandbox can take up a connection that has expired.

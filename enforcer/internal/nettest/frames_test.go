@@ -124,7 +124,7 @@ func (s *sandbox) probe(t testing.TB) probe {
 		}
 		filters, err := netlink.FilterList(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: index}}, netlink.HANDLE_MIN_INGRESS)
 		if err == nil {
-			id = ebpf.ProgramID(filters[0].(*netlink.BpfFilter).Id)
+			id = ebpf.ProgramID(as[*netlink.BpfFilter](t, filters[0]).Id)
 		}
 		return err
 	})

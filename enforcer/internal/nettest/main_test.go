@@ -38,3 +38,13 @@ func eventually(t testing.TB, what string, holds func() bool) {
 		}
 	}
 }
+
+// as is a type assertion that fails the test.
+func as[T any](t testing.TB, value any) T {
+	t.Helper()
+	typed, ok := value.(T)
+	if !ok {
+		t.Fatalf("got a %T, want a %T", value, typed)
+	}
+	return typed
+}

@@ -33,7 +33,7 @@ func TestAllowedStreamIsCarriedAndCounted(t *testing.T) {
 	s := newRig(t).start(t, network.NewVeth, usualPolicy)
 	inBothFamilies(t, func(t *testing.T, f addressSet) {
 		serveStream(t, s.rig.servers, f.good, 80)
-		conn := connect(t, s.Namespace(), "tcp", f.good, 80).(*net.TCPConn)
+		conn := as[*net.TCPConn](t, connect(t, s.Namespace(), "tcp", f.good, 80))
 		sent := bytes.Repeat([]byte("palisade"), 1<<17)
 		go func() { _, _ = conn.Write(sent); _ = conn.CloseWrite() }()
 		received, err := io.ReadAll(conn)
@@ -47,7 +47,7 @@ func TestAllowedStreamIsCarriedAndCounted(t *testing.T) {
 			t.Errorf("the rule is %s, want %s", rule, line)
 		}
 		source := events[0].GetConnection().GetSource()
-		if local := conn.LocalAddr().(*net.TCPAddr); !local.IP.Equal(source.GetIp()) || local.Port != int(source.GetPort()) {
+		if local := as[*net.TCPAddr](t, conn.LocalAddr()); !local.IP.Equal(source.GetIp()) || local.Port != int(source.GetPort()) {
 			t.Errorf("the source is %v, want %v", source, local)
 		}
 		traffic, size := events[1].GetConnection().GetTraffic(), uint64(len(sent))
@@ -89,7 +89,7 @@ func TestDatagrams(t *testing.T) {
 				}
 				_, err := server.WriteToUDPAddrPort([]byte(text), from)
 				must(t, err)
-				expectDatagram(t, conn.(*net.UDPConn), text)
+				expectDatagram(t, as[*net.UDPConn](t, conn), text)
 
 				closed, conn := listenUDP(t, s.rig.servers, f.good, 9), connect(t, s.Namespace(), "udp", f.good, 9)
 				_, err = io.WriteString(conn, text)

@@ -16,7 +16,7 @@ import (
 const Empty = table.Leaf
 
 // maxWork bounds the nodes that a Builder makes or visits, and so its time and memory.
-const maxWork = 4 << 20
+const maxWork = 2 << 20
 
 // ErrTooLarge reports that the diagrams outgrew the Builder.
 var ErrTooLarge = errors.New("too many overlapping ranges")
