@@ -19,6 +19,7 @@ TOOL_PACKAGES := clang-19 llvm-19 clang-format-19 libbpf-dev libc6-dev protobuf-
 
 C_FILES = $(shell find . -name '*.[ch]' -not -path './.git/*')
 SHELL_FILES = .ci/run $(wildcard scripts/*) $(shell find . -name '*.sh' -not -path './.git/*')
+BENCHMARKED = $(shell grep -rl --include='*_test.go' '^func Benchmark' . | xargs dirname | sort -u | grep -vx ./internal/bench)
 LINTER := bin/tools/golangci-lint
 FUZZ_TIME := 30s
 
@@ -39,7 +40,8 @@ test-long: setup-test
 	scripts/fuzz $(FUZZ_TIME)
 
 bench: setup-test
-	go test -p=1 -run='^$$' -bench=. -benchmem -timeout=60m ./... | grep -v '^?'
+	@go test -run='^$$' -bench=. -benchtime=50000x ./internal/bench
+	@go test -run='^$$' -bench=. -benchmem -timeout=60m $(BENCHMARKED)
 
 lint: setup-tools $(LINTER)
 	$(LINTER) run
