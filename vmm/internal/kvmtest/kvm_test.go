@@ -1,0 +1,72 @@
+// Package kvmtest boots a VM under KVM, which a lab host has even where this machine doesn't.
+package kvmtest
+
+import (
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/palisade-sandbox/palisade/internal/lab"
+	"github.com/palisade-sandbox/palisade/policies"
+	"github.com/palisade-sandbox/palisade/vmm"
+)
+
+func TestMain(m *testing.M) {
+	lab.Main(m, lab.WithKernels("6.12"), lab.WithModules("kvm_amd"), lab.WithBinaries("palisade-guest"))
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// newLink returns a tap whose host side holds the gateways.
+func newLink(t *testing.T) *vmm.Link {
+	tap := &netlink.Tuntap{
+		LinkAttrs: netlink.LinkAttrs{Name: "kvmtest"}, NonPersist: true, Queues: 1,
+		Mode: netlink.TUNTAP_MODE_TAP, Flags: netlink.TUNTAP_NO_PI | netlink.TUNTAP_VNET_HDR,
+	}
+	check(t, netlink.LinkAdd(tap))
+	t.Cleanup(func() { check(t, tap.Fds[0].Close()) })
+	link := &vmm.Link{Tap: tap.Fds[0], MAC: net.HardwareAddr{2, 0, 0, 0, 0, 1}}
+	for _, text := range []string{"192.0.2.1/30", "2001:db8::1/64"} {
+		address, err := netlink.ParseAddr(text)
+		check(t, err)
+		check(t, netlink.AddrAdd(tap, address))
+		gateway := netip.MustParsePrefix(text)
+		link.Gateways = append(link.Gateways, gateway.Addr())
+		link.Addresses = append(link.Addresses, netip.PrefixFrom(gateway.Addr().Next(), gateway.Bits()))
+	}
+	check(t, netlink.LinkSetUp(tap))
+	return link
+}
+
+func TestKVMIsUsedWhereItWorks(t *testing.T) {
+	workspace := t.TempDir()
+	s, err := vmm.Launch(t.Context(), vmm.Spec{
+		Boundary: vmm.VM, Guest: lab.Binary(t, "palisade-guest"), MemoryMiB: 256,
+		Workspace: workspace, Link: newLink(t), Stderr: os.Stderr,
+	})
+	check(t, err)
+	defer func() { check(t, s.Close()) }()
+	if class := s.Info().Class; class != "microvm" {
+		t.Fatalf("class %s: %v", class, vmm.ProbeKVM(t.Context(), ""))
+	}
+	policy, err := policies.Load("baseline")
+	check(t, err)
+	compiled, err := policy.Compile(nil)
+	check(t, err)
+	check(t, s.Enforce(t.Context(), compiled))
+	check(t, s.Start(vmm.Command{Argv: []string{"sh", "-c", "ping -c1 192.0.2.1 && ping -c1 2001:db8::1 && echo reached > file"}}))
+	exit, err := s.Wait(t.Context())
+	check(t, err)
+	if file, _ := os.ReadFile(filepath.Join(workspace, "file")); exit.Code != 0 || string(file) != "reached\n" {
+		t.Errorf("exit %+v, file %q", exit, file)
+	}
+}
