@@ -34,6 +34,7 @@ type Enforcer struct {
 	options Options
 	shared  bpf.EventsMaps
 	kernel  *btf.Cache
+	lsm     func() error
 
 	mu         sync.Mutex
 	lastNumber uint32
@@ -53,6 +54,7 @@ func New(options Options) (*Enforcer, error) {
 		spec.Maps["events"].MaxEntries = options.RingBytes
 	}
 	e := &Enforcer{options: options, kernel: btf.NewCache()}
+	e.lsm = sync.OnceValue(func() error { return probeLSM(e.kernel) })
 	if err := spec.LoadAndAssign(&e.shared, nil); err != nil {
 		return nil, fmt.Errorf("create the event ring (Palisade must run as root): %w", err)
 	}

@@ -23,6 +23,9 @@ const probeCommand = 0x70616c69
 // modules, programs load and attach without complaint and are never called.
 func ProbeLSM() error { return probeLSM(btf.NewCache()) }
 
+// ProbeLSM is the function of that name, but it shares its work with Confine.
+func (e *Enforcer) ProbeLSM() error { return e.lsm() }
+
 func probeLSM(kernel *btf.Cache) error {
 	if _, err := kernel.Kernel(); err != nil {
 		return fmt.Errorf("the kernel has no BTF (%w); use one built with CONFIG_DEBUG_INFO_BTF=y", err)

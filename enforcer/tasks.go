@@ -35,7 +35,7 @@ func (e *Enforcer) loadTasks() (*taskPrograms, error) {
 	if e.tasks != nil {
 		return e.tasks, nil
 	}
-	if err := probeLSM(e.kernel); err != nil {
+	if err := e.lsm(); err != nil {
 		return nil, err
 	}
 	spec, err := bpf.LoadTasks()

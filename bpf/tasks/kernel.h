@@ -174,6 +174,15 @@ struct task_struct {
 	struct signal_struct *signal;
 };
 
+struct hw_perf_event {
+	struct task_struct *target;
+};
+
+struct perf_event {
+	struct hw_perf_event hw;
+	struct perf_event *parent;
+};
+
 struct sock {
 	kuid_t sk_uid;
 };

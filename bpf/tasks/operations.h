@@ -27,10 +27,6 @@
 #define READING_KEXEC_IMAGE 3
 #define READING_KEXEC_INITRAMFS 4
 
-// perf_event_attr's flags, and the one among them that sends SIGTRAP to the task being watched.
-#define PERF_ATTR_FLAGS_OFFSET 40
-#define PERF_ATTR_SIGTRAP (1ULL << 37)
-
 // Judges an operation by the policy. If it is dangerous, self-protection denies what the policy wouldn't.
 __noinline int judge_operation(__u32 operation, bool dangerous)
 {
@@ -68,6 +64,7 @@ OPERATION_HOOK(sb_remount, OP_MOUNT, false)
 OPERATION_HOOK(sb_pivotroot, OP_MOUNT, false)
 OPERATION_HOOK(move_mount, OP_MOUNT, false)
 OPERATION_HOOK(path_chroot, OP_CHROOT, false)
+OPERATION_HOOK(perf_event_open, OP_PERF, false)
 OPERATION_HOOK(userns_create, OP_USERNS, false)
 // Detaching a link by its ID has no hook of its own, so every command is refused.
 OPERATION_HOOK(bpf, OP_BPF, true)
@@ -119,16 +116,6 @@ int capable(__u64 *ctx)
 	if (call.number == (call.compat ? NR_COMPAT_DELETE_MODULE : NR_DELETE_MODULE))
 		return operation(OP_MODULE, true);
 	return 0;
-}
-
-SEC("lsm/perf_event_open")
-int perf_event_open(__u64 *ctx)
-{
-	__u64 attributes = ctx[0], flags = 0;
-
-	// From 6.15 the hook has only its second argument, which is a small number and no address.
-	bpf_probe_read_kernel(&flags, sizeof(flags), (void *)attributes + PERF_ATTR_FLAGS_OFFSET);
-	return operation(OP_PERF, flags & PERF_ATTR_SIGTRAP);
 }
 
 SEC("lsm/socket_create")

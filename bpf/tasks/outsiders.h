@@ -33,6 +33,15 @@ SCHEDULE_HOOK(task_setscheduler)
 SCHEDULE_HOOK(task_setioprio)
 SCHEDULE_HOOK(task_setrlimit)
 
+// A counter can read the task that it watches, and send it SIGTRAP. One that a child inherits has been judged already.
+SEC("lsm/perf_event_alloc")
+int perf_event_alloc(__u64 *ctx)
+{
+	__u64 target = peek(perf_event, ctx[0], hw.target);
+
+	return target && !peek(perf_event, ctx[0], parent) ? towards(target, OP_PERF) : 0;
+}
+
 // A file's owner gets its signal later, from an interrupt, when nothing says who arranged it. So a member may choose
 // only signals that an init can ignore: SIGUSR1, SIGUSR2, SIGALRM, SIGCHLD, SIGURG to SIGPWR, and real-time ones.
 #define HARMLESS_SIGNALS (1 << 0 | 1 << 10 | 1 << 12 | 1 << 14 | 1 << 17 | 0xff << 23)

@@ -74,6 +74,7 @@ const (
 	TasksProgPathSymlink           = "path_symlink"
 	TasksProgPathTruncate          = "path_truncate"
 	TasksProgPathUnlink            = "path_unlink"
+	TasksProgPerfEventAlloc        = "perf_event_alloc"
 	TasksProgPerfEventOpen         = "perf_event_open"
 	TasksProgProcessExec           = "process_exec"
 	TasksProgProcessExit           = "process_exit"
@@ -180,6 +181,7 @@ type TasksProgramSpecs struct {
 	PathSymlink           *ebpf.ProgramSpec `ebpf:"path_symlink"`
 	PathTruncate          *ebpf.ProgramSpec `ebpf:"path_truncate"`
 	PathUnlink            *ebpf.ProgramSpec `ebpf:"path_unlink"`
+	PerfEventAlloc        *ebpf.ProgramSpec `ebpf:"perf_event_alloc"`
 	PerfEventOpen         *ebpf.ProgramSpec `ebpf:"perf_event_open"`
 	ProcessExec           *ebpf.ProgramSpec `ebpf:"process_exec"`
 	ProcessExit           *ebpf.ProgramSpec `ebpf:"process_exit"`
@@ -326,6 +328,7 @@ type TasksPrograms struct {
 	PathSymlink           *ebpf.Program `ebpf:"path_symlink"`
 	PathTruncate          *ebpf.Program `ebpf:"path_truncate"`
 	PathUnlink            *ebpf.Program `ebpf:"path_unlink"`
+	PerfEventAlloc        *ebpf.Program `ebpf:"perf_event_alloc"`
 	PerfEventOpen         *ebpf.Program `ebpf:"perf_event_open"`
 	ProcessExec           *ebpf.Program `ebpf:"process_exec"`
 	ProcessExit           *ebpf.Program `ebpf:"process_exit"`
@@ -389,6 +392,7 @@ func (p *TasksPrograms) Close() error {
 		p.PathSymlink,
 		p.PathTruncate,
 		p.PathUnlink,
+		p.PerfEventAlloc,
 		p.PerfEventOpen,
 		p.ProcessExec,
 		p.ProcessExit,
