@@ -576,7 +576,9 @@ type GuestMessage_Ready struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	ClockUnixNano int64                  `protobuf:"varint,1,opt,name=clock_unix_nano,json=clockUnixNano,proto3" json:"clock_unix_nano,omitempty"`
 	// Why BPF LSM doesn't work in a VM's kernel; empty if it does.
-	LsmError      []byte `protobuf:"bytes,2,opt,name=lsm_error,json=lsmError,proto3" json:"lsm_error,omitempty"`
+	LsmError []byte `protobuf:"bytes,2,opt,name=lsm_error,json=lsmError,proto3" json:"lsm_error,omitempty"`
+	// Names from the sandbox's /etc/passwd, by user ID.
+	Users         map[uint32][]byte `protobuf:"bytes,3,rep,name=users,proto3" json:"users,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -621,6 +623,13 @@ func (x *GuestMessage_Ready) GetClockUnixNano() int64 {
 func (x *GuestMessage_Ready) GetLsmError() []byte {
 	if x != nil {
 		return x.LsmError
+	}
+	return nil
+}
+
+func (x *GuestMessage_Ready) GetUsers() map[uint32][]byte {
+	if x != nil {
+		return x.Users
 	}
 	return nil
 }
@@ -951,7 +960,7 @@ type HostMessage_Setup struct {
 
 func (x *HostMessage_Setup) Reset() {
 	*x = HostMessage_Setup{}
-	mi := &file_api_guest_proto_msgTypes[11]
+	mi := &file_api_guest_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -963,7 +972,7 @@ func (x *HostMessage_Setup) String() string {
 func (*HostMessage_Setup) ProtoMessage() {}
 
 func (x *HostMessage_Setup) ProtoReflect() protoreflect.Message {
-	mi := &file_api_guest_proto_msgTypes[11]
+	mi := &file_api_guest_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1047,7 +1056,7 @@ type HostMessage_Workspace struct {
 
 func (x *HostMessage_Workspace) Reset() {
 	*x = HostMessage_Workspace{}
-	mi := &file_api_guest_proto_msgTypes[12]
+	mi := &file_api_guest_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1059,7 +1068,7 @@ func (x *HostMessage_Workspace) String() string {
 func (*HostMessage_Workspace) ProtoMessage() {}
 
 func (x *HostMessage_Workspace) ProtoReflect() protoreflect.Message {
-	mi := &file_api_guest_proto_msgTypes[12]
+	mi := &file_api_guest_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1103,7 +1112,7 @@ type HostMessage_Link struct {
 
 func (x *HostMessage_Link) Reset() {
 	*x = HostMessage_Link{}
-	mi := &file_api_guest_proto_msgTypes[13]
+	mi := &file_api_guest_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1115,7 +1124,7 @@ func (x *HostMessage_Link) String() string {
 func (*HostMessage_Link) ProtoMessage() {}
 
 func (x *HostMessage_Link) ProtoReflect() protoreflect.Message {
-	mi := &file_api_guest_proto_msgTypes[13]
+	mi := &file_api_guest_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1169,7 +1178,7 @@ type HostMessage_Resolve struct {
 
 func (x *HostMessage_Resolve) Reset() {
 	*x = HostMessage_Resolve{}
-	mi := &file_api_guest_proto_msgTypes[14]
+	mi := &file_api_guest_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1181,7 +1190,7 @@ func (x *HostMessage_Resolve) String() string {
 func (*HostMessage_Resolve) ProtoMessage() {}
 
 func (x *HostMessage_Resolve) ProtoReflect() protoreflect.Message {
-	mi := &file_api_guest_proto_msgTypes[14]
+	mi := &file_api_guest_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1215,7 +1224,7 @@ type HostMessage_TablePart struct {
 
 func (x *HostMessage_TablePart) Reset() {
 	*x = HostMessage_TablePart{}
-	mi := &file_api_guest_proto_msgTypes[15]
+	mi := &file_api_guest_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1227,7 +1236,7 @@ func (x *HostMessage_TablePart) String() string {
 func (*HostMessage_TablePart) ProtoMessage() {}
 
 func (x *HostMessage_TablePart) ProtoReflect() protoreflect.Message {
-	mi := &file_api_guest_proto_msgTypes[15]
+	mi := &file_api_guest_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1273,7 +1282,7 @@ type HostMessage_Start struct {
 
 func (x *HostMessage_Start) Reset() {
 	*x = HostMessage_Start{}
-	mi := &file_api_guest_proto_msgTypes[16]
+	mi := &file_api_guest_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1285,7 +1294,7 @@ func (x *HostMessage_Start) String() string {
 func (*HostMessage_Start) ProtoMessage() {}
 
 func (x *HostMessage_Start) ProtoReflect() protoreflect.Message {
-	mi := &file_api_guest_proto_msgTypes[16]
+	mi := &file_api_guest_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1346,7 +1355,7 @@ type HostMessage_Signal struct {
 
 func (x *HostMessage_Signal) Reset() {
 	*x = HostMessage_Signal{}
-	mi := &file_api_guest_proto_msgTypes[17]
+	mi := &file_api_guest_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1358,7 +1367,7 @@ func (x *HostMessage_Signal) String() string {
 func (*HostMessage_Signal) ProtoMessage() {}
 
 func (x *HostMessage_Signal) ProtoReflect() protoreflect.Message {
-	mi := &file_api_guest_proto_msgTypes[17]
+	mi := &file_api_guest_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1392,7 +1401,7 @@ type HostMessage_Resize struct {
 
 func (x *HostMessage_Resize) Reset() {
 	*x = HostMessage_Resize{}
-	mi := &file_api_guest_proto_msgTypes[18]
+	mi := &file_api_guest_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1404,7 +1413,7 @@ func (x *HostMessage_Resize) String() string {
 func (*HostMessage_Resize) ProtoMessage() {}
 
 func (x *HostMessage_Resize) ProtoReflect() protoreflect.Message {
-	mi := &file_api_guest_proto_msgTypes[18]
+	mi := &file_api_guest_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1444,7 +1453,7 @@ type HostMessage_CloseOutput struct {
 
 func (x *HostMessage_CloseOutput) Reset() {
 	*x = HostMessage_CloseOutput{}
-	mi := &file_api_guest_proto_msgTypes[19]
+	mi := &file_api_guest_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1456,7 +1465,7 @@ func (x *HostMessage_CloseOutput) String() string {
 func (*HostMessage_CloseOutput) ProtoMessage() {}
 
 func (x *HostMessage_CloseOutput) ProtoReflect() protoreflect.Message {
-	mi := &file_api_guest_proto_msgTypes[19]
+	mi := &file_api_guest_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1483,7 +1492,7 @@ var File_api_guest_proto protoreflect.FileDescriptor
 
 const file_api_guest_proto_rawDesc = "" +
 	"\n" +
-	"\x0fapi/guest.proto\x12\vpalisade.v1\x1a\x10api/events.proto\"\x99\b\n" +
+	"\x0fapi/guest.proto\x12\vpalisade.v1\x1a\x10api/events.proto\"\x96\t\n" +
 	"\fGuestMessage\x127\n" +
 	"\x05hello\x18\x01 \x01(\v2\x1f.palisade.v1.GuestMessage.HelloH\x00R\x05hello\x127\n" +
 	"\x05ready\x18\x02 \x01(\v2\x1f.palisade.v1.GuestMessage.ReadyH\x00R\x05ready\x12@\n" +
@@ -1495,10 +1504,15 @@ const file_api_guest_proto_rawDesc = "" +
 	"\afailure\x18\b \x01(\v2!.palisade.v1.GuestMessage.FailureH\x00R\afailure\x1aH\n" +
 	"\x05Hello\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12%\n" +
-	"\x0ekernel_release\x18\x02 \x01(\fR\rkernelRelease\x1aL\n" +
+	"\x0ekernel_release\x18\x02 \x01(\fR\rkernelRelease\x1a\xc8\x01\n" +
 	"\x05Ready\x12&\n" +
 	"\x0fclock_unix_nano\x18\x01 \x01(\x03R\rclockUnixNano\x12\x1b\n" +
-	"\tlsm_error\x18\x02 \x01(\fR\blsmError\x1aH\n" +
+	"\tlsm_error\x18\x02 \x01(\fR\blsmError\x12@\n" +
+	"\x05users\x18\x03 \x03(\v2*.palisade.v1.GuestMessage.Ready.UsersEntryR\x05users\x1a8\n" +
+	"\n" +
+	"UsersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\rR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\x1aH\n" +
 	"\bResolved\x12<\n" +
 	"\x05paths\x18\x01 \x03(\v2&.palisade.v1.GuestMessage.ResolvedPathR\x05paths\x1aA\n" +
 	"\fResolvedPath\x12\x12\n" +
@@ -1592,7 +1606,7 @@ func file_api_guest_proto_rawDescGZIP() []byte {
 }
 
 var file_api_guest_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_api_guest_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_api_guest_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_api_guest_proto_goTypes = []any{
 	(HostMessage_Root)(0),             // 0: palisade.v1.HostMessage.Root
 	(HostMessage_Wiring)(0),           // 1: palisade.v1.HostMessage.Wiring
@@ -1607,45 +1621,47 @@ var file_api_guest_proto_goTypes = []any{
 	(*GuestMessage_Counts)(nil),       // 10: palisade.v1.GuestMessage.Counts
 	(*GuestMessage_Exited)(nil),       // 11: palisade.v1.GuestMessage.Exited
 	(*GuestMessage_Failure)(nil),      // 12: palisade.v1.GuestMessage.Failure
-	(*HostMessage_Setup)(nil),         // 13: palisade.v1.HostMessage.Setup
-	(*HostMessage_Workspace)(nil),     // 14: palisade.v1.HostMessage.Workspace
-	(*HostMessage_Link)(nil),          // 15: palisade.v1.HostMessage.Link
-	(*HostMessage_Resolve)(nil),       // 16: palisade.v1.HostMessage.Resolve
-	(*HostMessage_TablePart)(nil),     // 17: palisade.v1.HostMessage.TablePart
-	(*HostMessage_Start)(nil),         // 18: palisade.v1.HostMessage.Start
-	(*HostMessage_Signal)(nil),        // 19: palisade.v1.HostMessage.Signal
-	(*HostMessage_Resize)(nil),        // 20: palisade.v1.HostMessage.Resize
-	(*HostMessage_CloseOutput)(nil),   // 21: palisade.v1.HostMessage.CloseOutput
-	(*Event)(nil),                     // 22: palisade.v1.Event
+	nil,                               // 13: palisade.v1.GuestMessage.Ready.UsersEntry
+	(*HostMessage_Setup)(nil),         // 14: palisade.v1.HostMessage.Setup
+	(*HostMessage_Workspace)(nil),     // 15: palisade.v1.HostMessage.Workspace
+	(*HostMessage_Link)(nil),          // 16: palisade.v1.HostMessage.Link
+	(*HostMessage_Resolve)(nil),       // 17: palisade.v1.HostMessage.Resolve
+	(*HostMessage_TablePart)(nil),     // 18: palisade.v1.HostMessage.TablePart
+	(*HostMessage_Start)(nil),         // 19: palisade.v1.HostMessage.Start
+	(*HostMessage_Signal)(nil),        // 20: palisade.v1.HostMessage.Signal
+	(*HostMessage_Resize)(nil),        // 21: palisade.v1.HostMessage.Resize
+	(*HostMessage_CloseOutput)(nil),   // 22: palisade.v1.HostMessage.CloseOutput
+	(*Event)(nil),                     // 23: palisade.v1.Event
 }
 var file_api_guest_proto_depIdxs = []int32{
 	5,  // 0: palisade.v1.GuestMessage.hello:type_name -> palisade.v1.GuestMessage.Hello
 	6,  // 1: palisade.v1.GuestMessage.ready:type_name -> palisade.v1.GuestMessage.Ready
 	7,  // 2: palisade.v1.GuestMessage.resolved:type_name -> palisade.v1.GuestMessage.Resolved
 	9,  // 3: palisade.v1.GuestMessage.enforcing:type_name -> palisade.v1.GuestMessage.Enforcing
-	22, // 4: palisade.v1.GuestMessage.event:type_name -> palisade.v1.Event
+	23, // 4: palisade.v1.GuestMessage.event:type_name -> palisade.v1.Event
 	10, // 5: palisade.v1.GuestMessage.counts:type_name -> palisade.v1.GuestMessage.Counts
 	11, // 6: palisade.v1.GuestMessage.exited:type_name -> palisade.v1.GuestMessage.Exited
 	12, // 7: palisade.v1.GuestMessage.failure:type_name -> palisade.v1.GuestMessage.Failure
-	13, // 8: palisade.v1.HostMessage.setup:type_name -> palisade.v1.HostMessage.Setup
-	16, // 9: palisade.v1.HostMessage.resolve:type_name -> palisade.v1.HostMessage.Resolve
-	17, // 10: palisade.v1.HostMessage.table_part:type_name -> palisade.v1.HostMessage.TablePart
-	18, // 11: palisade.v1.HostMessage.start:type_name -> palisade.v1.HostMessage.Start
-	19, // 12: palisade.v1.HostMessage.signal:type_name -> palisade.v1.HostMessage.Signal
-	20, // 13: palisade.v1.HostMessage.resize:type_name -> palisade.v1.HostMessage.Resize
-	21, // 14: palisade.v1.HostMessage.close_output:type_name -> palisade.v1.HostMessage.CloseOutput
-	8,  // 15: palisade.v1.GuestMessage.Resolved.paths:type_name -> palisade.v1.GuestMessage.ResolvedPath
-	10, // 16: palisade.v1.GuestMessage.Exited.counts:type_name -> palisade.v1.GuestMessage.Counts
-	0,  // 17: palisade.v1.HostMessage.Setup.root:type_name -> palisade.v1.HostMessage.Root
-	14, // 18: palisade.v1.HostMessage.Setup.workspace:type_name -> palisade.v1.HostMessage.Workspace
-	15, // 19: palisade.v1.HostMessage.Setup.link:type_name -> palisade.v1.HostMessage.Link
-	1,  // 20: palisade.v1.HostMessage.Start.stdio:type_name -> palisade.v1.HostMessage.Wiring
-	20, // 21: palisade.v1.HostMessage.Start.window:type_name -> palisade.v1.HostMessage.Resize
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	14, // 8: palisade.v1.HostMessage.setup:type_name -> palisade.v1.HostMessage.Setup
+	17, // 9: palisade.v1.HostMessage.resolve:type_name -> palisade.v1.HostMessage.Resolve
+	18, // 10: palisade.v1.HostMessage.table_part:type_name -> palisade.v1.HostMessage.TablePart
+	19, // 11: palisade.v1.HostMessage.start:type_name -> palisade.v1.HostMessage.Start
+	20, // 12: palisade.v1.HostMessage.signal:type_name -> palisade.v1.HostMessage.Signal
+	21, // 13: palisade.v1.HostMessage.resize:type_name -> palisade.v1.HostMessage.Resize
+	22, // 14: palisade.v1.HostMessage.close_output:type_name -> palisade.v1.HostMessage.CloseOutput
+	13, // 15: palisade.v1.GuestMessage.Ready.users:type_name -> palisade.v1.GuestMessage.Ready.UsersEntry
+	8,  // 16: palisade.v1.GuestMessage.Resolved.paths:type_name -> palisade.v1.GuestMessage.ResolvedPath
+	10, // 17: palisade.v1.GuestMessage.Exited.counts:type_name -> palisade.v1.GuestMessage.Counts
+	0,  // 18: palisade.v1.HostMessage.Setup.root:type_name -> palisade.v1.HostMessage.Root
+	15, // 19: palisade.v1.HostMessage.Setup.workspace:type_name -> palisade.v1.HostMessage.Workspace
+	16, // 20: palisade.v1.HostMessage.Setup.link:type_name -> palisade.v1.HostMessage.Link
+	1,  // 21: palisade.v1.HostMessage.Start.stdio:type_name -> palisade.v1.HostMessage.Wiring
+	21, // 22: palisade.v1.HostMessage.Start.window:type_name -> palisade.v1.HostMessage.Resize
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_api_guest_proto_init() }
@@ -1679,7 +1695,7 @@ func file_api_guest_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_guest_proto_rawDesc), len(file_api_guest_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   20,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -50,8 +50,12 @@ func (s *Session) handshake(ctx context.Context, setup *api.HostMessage_Setup) e
 		return err
 	}
 	ready := reply.GetReady()
-	if ready == nil {
+	if ready == nil || len(ready.Users) > wire.MaxUsers {
 		return unexpected(reply)
+	}
+	s.info.Users = make(map[uint32]string, len(ready.Users))
+	for uid, name := range ready.Users {
+		s.info.Users[uid] = guestText(name[:min(len(name), wire.MaxUserName)])
 	}
 	if s.spec.Boundary == VM {
 		s.clockOffset = time.Until(time.Unix(0, ready.ClockUnixNano))

@@ -30,6 +30,8 @@ type Info struct {
 	// LSM says why a VM's kernel has no working BPF LSM. It is nil if it has
 	// one, and for a Process.
 	LSM error
+	// Users names the user IDs in the sandbox's /etc/passwd, as it was at launch.
+	Users map[uint32]string
 }
 
 // Session is a launched sandbox. Signal, Resize and Close may be called from any

@@ -62,7 +62,7 @@ func TestVMBlockedStreamsAndReadOnlyShares(t *testing.T) {
 		Boundary: VM, Kernel: kernel.Image, Rootfs: "/", Workspace: workspace, WorkspaceReadOnly: true,
 		Stdin: fileWith(t, make([]byte, 16<<20)), Stdout: stdoutEnd, Stderr: stderrEnd,
 	})
-	if info := s.Info(); info.Class != "emulated-vm" || info.Kernel != kernel.Release {
+	if info := s.Info(); info.Class != "emulated-vm" || info.Kernel != kernel.Release || info.Users[0] != "root" {
 		t.Errorf("got %+v", info)
 	}
 	// The root has the workspace's directory too. Writing there works, but only in memory.

@@ -111,7 +111,8 @@ func (s *session) setUp(setup *api.HostMessage_Setup) error {
 	if err := configureNetwork(setup.Link); err != nil {
 		return err
 	}
-	ready := new(api.GuestMessage_Ready)
+	passwd, _ := os.ReadFile("/etc/passwd") // a root need not have one
+	ready := &api.GuestMessage_Ready{Users: userNames(string(passwd))}
 	if s.vm {
 		if err := enforcer.ProbeLSM(); err != nil {
 			ready.LsmError = []byte(err.Error())

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/palisade-sandbox/palisade/internal/wire"
 )
 
 // user is who the workload runs as.
@@ -54,6 +56,17 @@ func findUser(spec, passwd, groups string) (user, error) {
 		return user{}, fmt.Errorf("no group %q in the sandbox's /etc/group; give a number instead", group)
 	}
 	return found, nil
+}
+
+// userNames maps each user ID in the text of /etc/passwd to its first name.
+func userNames(passwd string) map[uint32][]byte {
+	names := map[uint32][]byte{}
+	for _, fields := range records(passwd, 6) {
+		if uid, ok := parseID(fields[2]); ok && names[uid] == nil && len(fields[0]) <= wire.MaxUserName && len(names) < wire.MaxUsers {
+			names[uid] = []byte(fields[0])
+		}
+	}
+	return names
 }
 
 // parseID refuses the highest number, which tells the kernel to change nothing.

@@ -36,6 +36,13 @@ func TestFindUser(t *testing.T) {
 	}
 }
 
+func TestUserNames(t *testing.T) {
+	got := userNames(testPasswd + "toor:x:0:0::/:\n" + strings.Repeat("n", 65) + ":x:5:5::/:\n")
+	if want := (map[uint32][]byte{0: []byte("root"), 1000: []byte("ann")}); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
 // The highest ID would leave the workload running as root.
 func FuzzFindUser(f *testing.F) {
 	f.Add("ann:video", testPasswd, testGroups)

@@ -48,6 +48,12 @@ const (
 	WorkspaceTag = "workspace"
 )
 
+// Limits on the user names in Ready.
+const (
+	MaxUsers    = 4096
+	MaxUserName = 64
+)
+
 // Size limits, in bytes.
 const (
 	// MaxGuestMessage bounds what a guest can make the host allocate.
