@@ -74,7 +74,9 @@ func TestRootfs(t *testing.T) {
 			if want := "original\nchanged\n1000:1001 on 2\nsmall\n"; result.Stdout != want {
 				t.Errorf("want %q, got %s", want, result)
 			}
-			result.Event("file.denied", "/etc/sealed")
+			if user := result.Event("file.denied", "/etc/sealed").Actor.Process.User; user.UID != "1000" || user.Name != "agent" {
+				t.Errorf("the denial's user is %+v, want the one from the root's passwd", user)
+			}
 			if after, err := os.ReadFile(watched); err != nil || !bytes.Equal(before, after) {
 				t.Errorf("the workload changed %s (%v)", watched, err)
 			}
@@ -105,7 +107,7 @@ func withoutLSM(t *testing.T) []string {
 	dir := harness.Tree(t, map[string]string{name: fmt.Sprintf(`#!/bin/sh
 for argument; do
 	shift
-	[ "$previous" = -append ] && argument="lsm=capability $argument"
+	[ "$previous" = -append ] && argument=$(echo "$argument" | sed 's/lsm=[^ ]*/lsm=capability/')
 	set -- "$@" "$argument"
 	previous=$argument
 done

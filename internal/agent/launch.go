@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/palisade-sandbox/palisade/api"
-	"github.com/palisade-sandbox/palisade/enforcer"
 	"github.com/palisade-sandbox/palisade/vmm"
 )
 
@@ -16,7 +15,7 @@ import (
 func (s *sandbox) launch(ctx context.Context) error {
 	var lsm error
 	if s.spec.Machine.Boundary == vmm.Process {
-		lsm = enforcer.ProbeLSM()
+		lsm = s.host.enforcer.ProbeLSM()
 		if err := s.requireLSM("this host's kernel", lsm, "or use --boundary vm, which enforces them in a kernel of its own"); err != nil {
 			return err
 		}
@@ -28,6 +27,7 @@ func (s *sandbox) launch(ctx context.Context) error {
 		return err
 	}
 	info := s.session.Info()
+	s.report.stream.SetUsers(info.Users)
 	if s.spec.Machine.Boundary == vmm.VM {
 		lsm = info.LSM
 		if err := s.requireLSM("the guest's kernel", lsm, "or give --kernel one that has it"); err != nil {
