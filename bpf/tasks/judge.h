@@ -51,8 +51,11 @@ static long argument_step(__u32 index, struct loop *loop)
 	if (used > sizeof(s->text) - PATH_BYTES - 1)
 		return 1;
 	len = bpf_probe_read_user_str(s->text + used, PATH_BYTES, (void *)argument);
-	if (len <= 0)
+	if (len < 0)
 		return 1;
+	// The helper counts the NUL, except that of an empty string.
+	if (!len)
+		len = 1;
 	s->text_len += len;
 	s->record.args_len += len;
 	s->state += s->next;

@@ -9,7 +9,7 @@ const (
 	fieldMask = 1<<fieldBits - 1
 )
 
-// OneMove, in a state's row, says that the row is a single cell: the move on
+// OneMove in a state's row says that the row is a single cell: the move on
 // every byte for which the state has none of its own.
 const OneMove = 1 << (fieldBits - 1)
 
