@@ -28,14 +28,20 @@ type monitor struct {
 	running  sync.WaitGroup
 }
 
-// enforce confines every program that starts from now on, and keeps them from
-// the ports, through which they could speak as init.
-func enforce(compiled table.Table, ports []string) (*monitor, error) {
-	m := &monitor{stopping: make(chan struct{})}
-	var err error
-	if m.enforcer, err = enforcer.New(enforcer.Options{RingBytes: ringBytes, MaxTasks: maxTasks}); err != nil {
+// newEnforcer fails if this kernel can't enforce a policy.
+func newEnforcer() (*enforcer.Enforcer, error) {
+	kernel, err := enforcer.New(enforcer.Options{RingBytes: ringBytes, MaxTasks: maxTasks})
+	if err != nil {
 		return nil, err
 	}
+	return kernel, kernel.ProbeLSM()
+}
+
+// enforce confines every program that starts from now on, and keeps them from
+// the ports, through which they could speak as init.
+func enforce(kernel *enforcer.Enforcer, compiled table.Table, ports []string) (*monitor, error) {
+	m := &monitor{enforcer: kernel, stopping: make(chan struct{})}
+	var err error
 	if m.sandbox, err = m.enforcer.NewSandbox(); err != nil {
 		return nil, err
 	}

@@ -23,6 +23,7 @@ type session struct {
 	ended   chan error
 
 	setup    *api.HostMessage_Setup
+	kernel   *enforcer.Enforcer
 	table    table.Table
 	monitor  *monitor
 	workload *workload
@@ -79,7 +80,7 @@ func (s *session) handle(message *api.HostMessage) error {
 	case preparing && message.GetResolve() != nil:
 		s.out <- &api.GuestMessage{Body: &api.GuestMessage_Resolved_{Resolved: resolveAll(message.GetResolve().Paths)}}
 		return nil
-	case preparing && s.vm && s.monitor == nil && message.GetTablePart() != nil:
+	case preparing && s.kernel != nil && s.monitor == nil && message.GetTablePart() != nil:
 		return s.addTablePart(message.GetTablePart())
 	case preparing && message.GetStart() != nil:
 		return s.start(message.GetStart())
@@ -114,7 +115,8 @@ func (s *session) setUp(setup *api.HostMessage_Setup) error {
 	passwd, _ := os.ReadFile("/etc/passwd") // a root need not have one
 	ready := &api.GuestMessage_Ready{Users: userNames(string(passwd))}
 	if s.vm {
-		if err := enforcer.ProbeLSM(); err != nil {
+		var err error
+		if s.kernel, err = newEnforcer(); err != nil {
 			ready.LsmError = []byte(err.Error())
 		}
 	}
@@ -132,7 +134,7 @@ func (s *session) addTablePart(part *api.HostMessage_TablePart) (err error) {
 	for _, stream := range s.streams {
 		ports = append(ports, stream.Name())
 	}
-	if s.monitor, err = enforce(s.table, ports); err != nil {
+	if s.monitor, err = enforce(s.kernel, s.table, ports); err != nil {
 		return err
 	}
 	s.table = nil
