@@ -14,6 +14,8 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/palisade-sandbox/palisade/api"
@@ -48,6 +50,8 @@ type Spec struct {
 
 	// Kernel is a VM's kernel image. The default is the cached one, or else the host's.
 	Kernel string
+	// KernelArguments are more words for its command line.
+	KernelArguments []string
 	// Rootfs is a directory or disk image for a VM's root, which the VM never
 	// changes. The default is made from the host's BusyBox.
 	Rootfs string
@@ -102,8 +106,9 @@ type Link struct {
 }
 
 const (
-	minMemoryMiB = 256
-	maxCPUs      = 255
+	minMemoryMiB       = 256
+	maxCPUs            = 255
+	maxKernelArguments = 1024
 )
 
 // complete checks s and fills in its defaults.
@@ -111,7 +116,11 @@ func (s *Spec) complete() error {
 	switch s.Boundary {
 	case VM:
 		s.MemoryMiB, s.CPUs = cmp.Or(s.MemoryMiB, 1024), cmp.Or(s.CPUs, 1)
+		arguments := strings.Join(s.KernelArguments, " ")
 		switch {
+		// Past the kernel's limit, or after "--" or a quote, init's own arguments would be lost.
+		case len(arguments) > maxKernelArguments || strings.Contains(arguments, `"`) || slices.Contains(strings.Fields(arguments), "--"):
+			return fmt.Errorf(`kernel arguments may take %d bytes, with no quotes and no "--"`, maxKernelArguments)
 		case s.MemoryMiB < minMemoryMiB:
 			return fmt.Errorf("a VM needs at least %d MiB of memory, not %d", minMemoryMiB, s.MemoryMiB)
 		case s.CPUs < 1 || s.CPUs > maxCPUs:
@@ -122,7 +131,7 @@ func (s *Spec) complete() error {
 			return errors.New("a VM's link needs a tap")
 		}
 	case Process:
-		if s.Kernel != "" || s.Rootfs != "" || s.MemoryMiB != 0 || s.CPUs != 0 {
+		if s.Kernel != "" || len(s.KernelArguments) != 0 || s.Rootfs != "" || s.MemoryMiB != 0 || s.CPUs != 0 {
 			return errors.New("a kernel, root file system, memory size or CPU count needs the vm boundary")
 		}
 	default:

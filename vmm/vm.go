@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/internal/initramfs"
@@ -34,7 +35,7 @@ func (s *Session) startVM(ctx context.Context, streams []*os.File, setup *api.Ho
 	}
 	config := qemu.Config{
 		MemoryMiB: spec.MemoryMiB, CPUs: spec.CPUs, Cgroup: spec.Cgroup,
-		Kernel: kernel.Image, Arguments: "quiet -- " + wire.ModeVM,
+		Kernel: kernel.Image, Arguments: "quiet " + strings.Join(spec.KernelArguments, " ") + " -- " + wire.ModeVM,
 	}
 	defer func() {
 		for _, share := range config.Shares {

@@ -42,7 +42,7 @@ const runExamples = `  # A shell in a microVM; denials appear as they happen
 // runFlags are the flags of run, as given.
 type runFlags struct {
 	policy, boundary, rootfs, kernel, workspace, user, events string
-	labels, env                                               []string
+	labels, env, kernelArgs                                   []string
 	memory, cpus                                              int
 	acceptWeakerBoundary                                      bool
 }
@@ -61,6 +61,7 @@ func newRunCommand(env *environment) *cobra.Command {
 	flags.StringVar(&given.boundary, "boundary", string(vmm.VM), "what holds the workload: `vm|process`")
 	flags.StringVar(&given.rootfs, "rootfs", "", "the VM's root, a `DIR|IMAGE` that stays unchanged (default: BusyBox)")
 	flags.StringVar(&given.kernel, "kernel", "", "the VM's kernel `FILE` (default: the cached one, else the host's)")
+	flags.StringArrayVar(&given.kernelArgs, "kernel-arg", nil, "add `ARG` to the VM's kernel command line; repeatable")
 	flags.IntVar(&given.memory, "memory", 1024, "the VM's memory, in `MiB`")
 	flags.IntVar(&given.cpus, "cpus", 1, "the VM's processors, a `NUMBER`")
 	flags.StringVar(&given.workspace, "workspace", "", "show `DIR[:ro]` at /workspace, and start there")
@@ -102,7 +103,7 @@ func (f *runFlags) spec(env *environment, argv []string, changed func(flag strin
 	spec.Machine = vmm.Spec{Boundary: vmm.Boundary(f.boundary), Stdin: env.stdin, Stdout: env.stdout, Stderr: env.stderr}
 	spec.Machine.Workspace, spec.Machine.WorkspaceReadOnly = strings.CutSuffix(f.workspace, ":ro")
 	if spec.Machine.Boundary == vmm.VM {
-		spec.Machine.Rootfs, spec.Machine.Kernel = f.rootfs, f.kernel
+		spec.Machine.Rootfs, spec.Machine.Kernel, spec.Machine.KernelArguments = f.rootfs, f.kernel, f.kernelArgs
 		spec.Machine.MemoryMiB, spec.Machine.CPUs = f.memory, f.cpus
 	}
 	if spec.Labels, err = agent.ParseLabels(f.labels); err != nil {
@@ -126,7 +127,7 @@ func (f *runFlags) check(argv []string, changed func(flag string) bool) error {
 	case f.workspace == ":ro":
 		return errors.New("--workspace needs a directory before :ro")
 	}
-	for _, name := range []string{"rootfs", "kernel", "memory", "cpus"} {
+	for _, name := range []string{"rootfs", "kernel", "kernel-arg", "memory", "cpus"} {
 		if boundary == vmm.Process && changed(name) {
 			return fmt.Errorf("--%s describes a VM, so it can't be used with --boundary process", name)
 		}
