@@ -34,6 +34,8 @@ func Load(nameOrFile string, searchDirs ...string) (*Policy, error) {
 	return merge(l.layers)
 }
 
+//go:generate go run ./internal/genschema ../schema/policy.schema.json
+
 // Schema returns a JSON Schema of policy files, for editors.
 func Schema() ([]byte, error) { return document.Schema() }
 

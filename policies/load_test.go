@@ -39,7 +39,11 @@ func TestShippedProfiles(t *testing.T) {
 	files, _ := fs.Glob(profiles, "profiles/*")
 	for _, file := range files {
 		p := loadValid(t, stem(file))
-		if _, err := p.Compile(nil); err != nil || p.Name() != stem(file) || len(p.Warnings()) > 0 {
+		// The profiles of build tools let them run what they have built or installed.
+		unexpected := slices.DeleteFunc(p.Warnings(), func(warning string) bool {
+			return slices.Contains([]string{"go", "npm", "python"}, p.Name()) && strings.Contains(warning, "may be run and")
+		})
+		if _, err := p.Compile(nil); err != nil || p.Name() != stem(file) || len(unexpected) > 0 {
 			t.Errorf("%s is named %s, with %v and %q", file, p.Name(), err, p.Warnings())
 		}
 	}
@@ -178,5 +182,15 @@ func TestWarnings(t *testing.T) {
 		if len(got) != min(len(want), 1) || !strings.Contains(strings.Join(got, ""), want) {
 			t.Errorf("%q gives %q, want %q", text, got, want)
 		}
+	}
+}
+
+func TestFilesTogetherHaveALimit(t *testing.T) {
+	padding := strings.Repeat("#"+strings.Repeat("x", 4000)+"\n", 1000)
+	inTree(t, map[string]string{
+		"p.yaml": "extends: [a.yaml, b.yaml, c.yaml, d.yaml]\n" + padding, "a.yaml": padding, "b.yaml": padding, "c.yaml": padding, "d.yaml": padding,
+	})
+	if _, err := Load("p.yaml"); err == nil || !strings.HasPrefix(err.Error(), "p.yaml:2: extends: the files together are larger than the limit") {
+		t.Errorf("got %v", err)
 	}
 }

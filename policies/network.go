@@ -46,6 +46,9 @@ func (p *Policy) checkNetwork(h Host) error {
 		if r.host != "" {
 			return fmt.Errorf("%s: a rule with a host can't be enforced: give a cidr", p.rules[r.index])
 		}
+		if r.inspect != "" && r.inspect != "none" {
+			return fmt.Errorf("%s: inspect can't be enforced: remove it", p.rules[r.index])
+		}
 	}
 	if len(p.proxies) > 0 {
 		return fmt.Errorf("%s: egress.proxies can't be enforced: remove it", p.rules[p.proxies[0].index])

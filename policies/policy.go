@@ -31,6 +31,8 @@ type Policy struct {
 	proxies         []proxyRule
 
 	settings settings
+	// statements explains all that isn't a rule.
+	statements []Statement
 }
 
 // Key is a key that a policy uses.

@@ -29,6 +29,14 @@ func (l *layer) section(name string) (present, grants bool, mode document.Mode) 
 	return false, false, ""
 }
 
+// sectionMode returns the mode that l itself gives a section, if any.
+func (l *layer) sectionMode(name string) document.Mode {
+	if present, _, mode := l.section(name); present {
+		return cmp.Or(mode, l.Mode, "enforce")
+	}
+	return l.Mode
+}
+
 // mergeSections finds the state of each section. A file that has the section,
 // or a mode, sets the section's mode; any other takes the strictest of those
 // that it extends.
@@ -37,13 +45,10 @@ func mergeSections(layers []*layer) map[string]SectionState {
 	for _, name := range sectionNames {
 		state := SectionState{Allowlist: name == "egress" || name == "ingress"}
 		mode := inherit(layers, func(l *layer) document.Mode {
-			present, grants, mode := l.section(name)
+			present, grants, _ := l.section(name)
 			state.Present = state.Present || present
 			state.Allowlist = state.Allowlist || grants
-			if present {
-				return cmp.Or(mode, l.Mode, "enforce")
-			}
-			return l.Mode
+			return l.sectionMode(name)
 		})
 		state.Audited = mode == "audit"
 		sections[name] = state

@@ -12,12 +12,12 @@ func newPolicyCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "policy",
 		Short:   "Work with policies",
-		Example: "  palisade policy check agent.yaml\n  palisade policy schema > policy.schema.json",
+		Example: "  palisade policy check agent.yaml\n  palisade policy explain --policy agent.yaml --read /etc/passwd\n  palisade policy schema > policy.schema.json",
 		// Only a command that runs has its arguments checked, and a misspelt verb must fail.
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(newPolicyCheckCommand(env), newPolicySchemaCommand(env))
+	cmd.AddCommand(newPolicyCheckCommand(env), newPolicyExplainCommand(env), newPolicySchemaCommand(env))
 	return cmd
 }
 

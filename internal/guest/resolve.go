@@ -20,7 +20,7 @@ var multiCallNames = []string{"busybox", "busybox.static", "toybox", "coreutils"
 func resolveAll(paths [][]byte) *api.GuestMessage_Resolved {
 	result := new(api.GuestMessage_Resolved)
 	for _, written := range paths {
-		resolved := resolve("/", string(written))
+		resolved := Resolve("/", string(written))
 		result.Paths = append(result.Paths, &api.GuestMessage_ResolvedPath{
 			Path: []byte(resolved), MultiCall: isMultiCall("/", string(written), resolved),
 		})
@@ -28,10 +28,10 @@ func resolveAll(paths [][]byte) *api.GuestMessage_Resolved {
 	return result
 }
 
-// resolve follows the symbolic links in name as if root were the root, keeping
+// Resolve follows the symbolic links in name as if root were the root, keeping
 // any part that doesn't exist. Links under /proc stay, as they lead elsewhere
 // for init than for the workload. A name that can't be resolved is returned clean.
-func resolve(root, name string) string {
+func Resolve(root, name string) string {
 	resolved, rest, links := "/", name, 0
 	for rest != "" {
 		var part string

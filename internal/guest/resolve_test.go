@@ -53,7 +53,7 @@ func TestResolve(t *testing.T) {
 		{"/loop/x", "/loop/x", false},
 		{"/etc/mtab", "/proc/self/mounts", false},
 	} {
-		got := resolve(root, test.written)
+		got := Resolve(root, test.written)
 		if multiCall := isMultiCall(root, test.written, got); got != test.want || multiCall != test.multiCall {
 			t.Errorf("%s: got %s, %t; want %s, %t", test.written, got, multiCall, test.want, test.multiCall)
 		}
@@ -91,7 +91,7 @@ func TestResolveAgreesWithTheKernel(t *testing.T) {
 			}
 			want, err := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", fd))
 			_ = unix.Close(fd)
-			if got := filepath.Join(root, resolve(root, name)); err != nil || got != want {
+			if got := filepath.Join(root, Resolve(root, name)); err != nil || got != want {
 				t.Fatalf("%s in %q: got %s, want %s (%v)", name, entries, got, want, err)
 			}
 			compared++

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -264,6 +265,8 @@ func TestLimits(t *testing.T) {
 	} {
 		if _, _, err := Parse("p.yaml", []byte(head+c.text)); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s gives %.200v, want %q", name, err, c.want)
+		} else if name != "size" && !regexp.MustCompile(`^p\.yaml:\d+: `).MatchString(err.Error()) {
+			t.Errorf("%s gives %.200v, which has no line", name, err)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package document
 
 import (
 	"encoding/json"
+	"math"
 	"reflect"
 )
 
@@ -11,6 +12,11 @@ type schema struct {
 	Description string             `json:"description,omitempty"`
 	Type        []string           `json:"type,omitempty"`
 	Enum        []string           `json:"enum,omitempty"`
+	Pattern     string             `json:"pattern,omitempty"`
+	Minimum     int                `json:"minimum,omitempty"`
+	Maximum     int                `json:"maximum,omitempty"`
+	OneOf       []*schema          `json:"oneOf,omitempty"`
+	AnyOf       []*schema          `json:"anyOf,omitempty"`
 	Items       *schema            `json:"items,omitempty"`
 	MinItems    int                `json:"minItems,omitempty"`
 	Properties  map[string]*schema `json:"properties,omitempty"`
@@ -19,7 +25,7 @@ type schema struct {
 }
 
 // Schema returns a JSON Schema of the keys and their types, for editors. It
-// doesn't judge globs and addresses, as Parse does.
+// checks only the outline of globs and addresses, which Parse judges in full.
 func Schema() ([]byte, error) {
 	root := schemaOf(reflect.TypeFor[Document]())
 	root.Dialect = "http://json-schema.org/draft-07/schema#"
@@ -32,10 +38,26 @@ func schemaOf(t reflect.Type) *schema {
 	case item:
 		return schemaOf(v.at(0).Type())
 	case *Flag:
-		return &schema{Type: []string{"boolean", "string"}}
+		return &schema{Type: []string{"boolean", "string"}, Pattern: `^(true|false)$`}
 	case choice:
 		return &schema{Enum: v.Choices()}
-	case *Ports, *Count, *Size, *Name, *Label, *Text:
+	case *Ports:
+		return &schema{Type: []string{"string", "integer"}, Pattern: `^[0-9]+( *- *[0-9]+)?$`, Minimum: 1, Maximum: math.MaxUint16}
+	case *Count:
+		return &schema{Type: []string{"string", "integer"}, Pattern: `^[0-9_]+$`, Minimum: 1}
+	case *Size:
+		return &schema{Type: []string{"string", "integer"}, Pattern: sizePattern.String(), Minimum: 1}
+	case *Name:
+		return &schema{Type: []string{"string", "integer"}, Pattern: namePattern.String()}
+	case *Path, *URLPath:
+		return &schema{Type: []string{"string"}, Pattern: `^(/|\*\*(/|$))`}
+	case *Host:
+		return &schema{Type: []string{"string"}, Pattern: `^([A-Za-z0-9_-]+|\*\*?)(\.([A-Za-z0-9_-]+|\*\*?))*\.?$`}
+	case *CIDR:
+		return &schema{Type: []string{"string"}, Pattern: `^[0-9A-Fa-f:.]+(/[0-9]+)?$`}
+	case *Duration:
+		return &schema{Type: []string{"string"}, Pattern: `^([0-9.]+(ns|us|µs|ms|s|m|h))+$`}
+	case *Label, *Text:
 		return &schema{Type: []string{"string", "integer"}}
 	case scalar:
 		return &schema{Type: []string{"string"}}
@@ -60,5 +82,22 @@ func schemaOf(t reflect.Type) *schema {
 		}
 		s.Properties[f.key] = property
 	}
+	s.requireRuleKeys(t)
 	return s
+}
+
+// requireRuleKeys adds what the check methods ask of a network rule.
+func (s *schema) requireRuleKeys(t reflect.Type) {
+	switch {
+	case s.Properties["host"] != nil:
+		s.OneOf = []*schema{{Required: []string{"host"}}, {Required: []string{"cidr"}}}
+	case s.Properties["cidr"] != nil:
+		s.Required = append(s.Required, "cidr")
+	}
+	if t == reflect.TypeFor[EgressGrant]() || t == reflect.TypeFor[IngressGrant]() {
+		s.AnyOf = []*schema{
+			{Required: []string{"ports"}},
+			{Required: []string{"protocol"}, Properties: map[string]*schema{"protocol": {Enum: []string{"icmp"}}}},
+		}
+	}
 }
