@@ -1,0 +1,2 @@
+// Package tools tests the shipped profiles with the real tools that they are for.
+package tools
