@@ -79,7 +79,13 @@ func TestCommandsThatDoNotRun(t *testing.T) {
 	rig.Run(harness.Spec{Boundary: harness.Process, Command: []string{"no-such-program"}}).Finished(127).Said("no-such-program")
 	rig.Run(harness.Spec{Boundary: harness.Process, Command: []string{"/etc/passwd"}}).Finished(126).Said("/etc/passwd")
 	rig.Run(harness.Spec{Boundary: harness.Process, Script: "kill -9 $$"}).Finished(137)
-	rig.Run(harness.Spec{Boundary: harness.Process, Flags: []string{"--user", "no-such-user"}, Script: "true"}).Bracketed(125).Said("no-such-user")
+	for _, boundary := range []string{harness.VM, harness.Process} {
+		result := rig.Run(harness.Spec{Boundary: boundary, Flags: []string{"--user", "no-such-user"}, Script: "echo it ran"}).Finished(125)
+		result.Said("no-such-user")
+		if result.Stdout != "" || len(result.Events) != 2 {
+			t.Errorf("want only a start and an end, got %s", result)
+		}
+	}
 	for _, flag := range []string{"--workspace", "--rootfs", "--kernel"} {
 		rig.Run(harness.Spec{Boundary: harness.VM, Flags: []string{flag, "no-such-path"}, Script: "echo it ran"}).Refused("no-such-path")
 	}
@@ -100,6 +106,11 @@ func TestEventDestinations(t *testing.T) {
 	piped.Finished(1).Event("connection.denied", scenario.Denied)
 
 	old := filepath.Join(harness.Tree(t, map[string]string{"events": strings.Repeat("old\n", 10_000)}), "events")
+	spec.Flags = []string{"--events", old, "--workspace", "no-such-path"}
+	rig.Run(spec).Refused("no-such-path")
+	if kept, err := os.ReadFile(old); string(kept) != strings.Repeat("old\n", 10_000) {
+		t.Errorf("a refused run left %d bytes of the earlier events (%v)", len(kept), err)
+	}
 	spec.Flags = []string{"--events", old}
 	run := rig.Start(spec)
 	run.EventsFile = old

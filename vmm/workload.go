@@ -37,7 +37,8 @@ type WindowSize struct{ Rows, Columns uint16 }
 // Exit is how a workload ended.
 type Exit struct {
 	// Code is as a shell gives it: the exit status, 128 plus Signal, 126 for a
-	// command that could not be executed, or 127 for one that wasn't found.
+	// command that could not be executed, or 127 for one that wasn't found. It
+	// is 125 if the sandbox doesn't know the user or group.
 	Code int
 	// Signal is the signal that ended it, or 0.
 	Signal syscall.Signal

@@ -34,6 +34,7 @@ func openOutput(name, shared string, streams *console) (*output, error) {
 	out := &output{exporter: exporters.NewOCSF(file), file: file}
 	info, err := file.Stat()
 	if err == nil && info.Mode().IsRegular() {
+		out.exporter = exporters.NewOCSF(&replacer{file: file})
 		// Events hold command lines. A file that was there before may have had a wider mode.
 		if err = file.Chmod(0o600); err == nil {
 			out.path, err = os.Readlink(fmt.Sprintf("/proc/self/fd/%d", file.Fd()))
@@ -45,9 +46,26 @@ func openOutput(name, shared string, streams *console) (*output, error) {
 	return out, nil
 }
 
+// replacer empties a file at the first write, so that a run that never starts
+// leaves an earlier run's events alone.
+type replacer struct {
+	file    *os.File
+	emptied bool
+}
+
+func (r *replacer) Write(data []byte) (int, error) {
+	if !r.emptied && len(data) > 0 {
+		if err := r.file.Truncate(0); err != nil {
+			return 0, err
+		}
+		r.emptied = true
+	}
+	return r.file.Write(data)
+}
+
 // createEventsFile follows no link out of shared, as an earlier workload may have left one.
 func createEventsFile(name, shared string) (*os.File, error) {
-	const flags = os.O_WRONLY | os.O_CREATE | os.O_TRUNC
+	const flags = os.O_WRONLY | os.O_CREATE
 	rest, ok := inside(shared, name)
 	if !ok {
 		return os.OpenFile(name, flags, 0o600)

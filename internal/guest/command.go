@@ -19,6 +19,8 @@ const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bi
 const (
 	codeCannotExecute = 126
 	codeNotFound      = 127
+	// A shell has none for this, so it is the code of Palisade's own refusals.
+	codeUnknownUser = 125
 )
 
 var errNotInPath = errors.New("command not found")

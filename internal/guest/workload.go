@@ -32,13 +32,17 @@ func startWorkload(start *api.HostMessage_Start, streams [wire.Streams]*os.File,
 	// Without these files, numbers still work.
 	passwd, _ := os.ReadFile("/etc/passwd")
 	groups, _ := os.ReadFile("/etc/group")
-	who, err := findUser(string(start.User), string(passwd), string(groups))
-	if err != nil {
-		return nil, err
-	}
+	who, userErr := findUser(string(start.User), string(passwd), string(groups))
 	w := new(workload)
+	var err error
 	if w.stdio, err = openStdio(start, who); err != nil {
 		return nil, fmt.Errorf("connect the standard streams: %w", err)
+	}
+	if userErr != nil {
+		// The caller's slip, so the stream ends in good order.
+		w.notExecuted = &api.GuestMessage_Exited{Code: codeUnknownUser, ExecError: []byte(userErr.Error())}
+		w.stdio.relay(streams)
+		return w, nil
 	}
 	terminal := w.stdio.master != nil
 	attributes := &syscall.ProcAttr{
