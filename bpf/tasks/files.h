@@ -16,32 +16,35 @@
 	})
 
 // Judges the access that an open file gives.
-static __always_inline int access_file(struct member *member, struct file *file, __u32 flags)
+static __always_inline int access_file(struct member *member, struct file *file, bool received)
 {
 	struct request request = { .mount = (__u64)file->f_path.mnt, .dentry = (__u64)file->f_path.dentry };
 	struct inode *inode = file->f_inode;
 	__u32 type = inode->i_mode & S_IFMT, mode = file->f_mode;
+	bool created = (mode & FMODE_CREATED) && !received;
 
 	// On 6.1 overlayfs opens the layer's inode under the overlay's own path, which was judged a moment ago.
 	if (is_pathless(request.mount) || inode != file->f_path.dentry->d_inode || is_layer(request.mount))
 		return 0;
 	if (is_protected_device(inode))
 		request.floor = denied_for(REASON_SELF_PROTECTION);
-	request.flags = flags | (type == S_IFDIR ? REQUEST_DIRECTORY : 0);
+	request.flags = (received ? REQUEST_QUIET : 0) | (type == S_IFDIR ? REQUEST_DIRECTORY : 0);
 
 	// Access mode 3 neither reads nor writes, yet allows every ioctl.
-	if ((mode & (FMODE_READ | FMODE_WRITE)) == FMODE_READ && !(file->f_flags & O_TRUNC)) {
+	if ((mode & (FMODE_READ | FMODE_WRITE)) == FMODE_READ && !(file->f_flags & O_TRUNC) && !created) {
 		if (file->f_flags & OPEN_FOR_EXEC)
 			request.flags |= REQUEST_FOR_EXEC | REQUEST_HAS_ARGV;
 		request.operation = FILE_READ;
 		return decide(judge_read, member, &request);
 	}
-	// A new file was reported when it was created, and writing to a device changes no file.
-	if (type != S_IFREG || (mode & FMODE_CREATED))
+	request.operation = created ? FILE_CREATE : FILE_WRITE;
+	if (created && (member->flags & MEMBER_CREATE_REPORTED))
+		request.flags |= REQUEST_SILENT;
+	// Writing to a device changes no file.
+	else if (type != S_IFREG)
 		request.flags |= REQUEST_QUIET;
-	else if (file->f_flags & O_TRUNC)
+	else if (!created && (file->f_flags & O_TRUNC))
 		member->truncating = request.dentry;
-	request.operation = FILE_WRITE;
 	return decide(judge_change, member, &request);
 }
 
@@ -53,7 +56,7 @@ int file_open(__u64 *ctx)
 	if (!member)
 		return 0;
 	member->truncating = 0;
-	return access_file(member, arg(struct file *, 0), 0);
+	return access_file(member, arg(struct file *, 0), false);
 }
 
 SEC("lsm/file_receive")
@@ -62,23 +65,32 @@ int file_receive(__u64 *ctx)
 	struct member *member = current_member();
 	struct file *file = arg(struct file *, 0);
 
-	return !member || (file->f_mode & FMODE_PATH) ? 0 : access_file(member, file, REQUEST_QUIET);
+	return !member || (file->f_mode & FMODE_PATH) ? 0 : access_file(member, file, true);
 }
 
-// O_CREAT comes here too. Denying it only at the open would leave the file behind.
+// O_CREAT comes here too: denying it only at the open would leave the file behind. It may come before the name has
+// been looked up, though. Then the file may well exist, and the open reports what really happened.
 SEC("lsm/path_mknod")
 int path_mknod(__u64 *ctx)
 {
 	struct member *member = current_member();
-	__u32 type = ctx[2] & S_IFMT;
+	struct dentry *dentry = arg(struct dentry *, 1);
+	__u32 type = ctx[2] & S_IFMT, flags = 0;
 	verdict_t floor = ALLOWED;
 	void *table;
 
-	if (!member)
+	// Procfs creates nothing, and "> /dev/stdout" passes through it.
+	if (!member || dentry->d_sb->s_magic == PROC_SUPER_MAGIC)
 		return 0;
 	if ((type == S_IFCHR || type == S_IFBLK) && (table = table_of(member->sandbox)))
 		floor = because(cell(table, CELL_FIXED_MOUNTS), REASON_FIXED_MOUNTS);
-	return change(member, arg(struct path *, 0)->mnt, ctx[1], FILE_CREATE, .floor = floor);
+	if (type == S_IFREG && !peek(dentry, dentry, d_hash.pprev)) {
+		flags = REQUEST_SILENT;
+		__sync_fetch_and_and(&member->flags, ~MEMBER_CREATE_REPORTED);
+	} else {
+		__sync_fetch_and_or(&member->flags, MEMBER_CREATE_REPORTED);
+	}
+	return change(member, arg(struct path *, 0)->mnt, dentry, FILE_CREATE, .floor = floor, .flags = flags);
 }
 
 // Defines a hook whose arguments are a directory and a name in it.

@@ -7,6 +7,8 @@
 
 static __always_inline bool is_reported(const struct scratch *s, verdict_t v, __u64 table_flags)
 {
+	if (s->request.flags & REQUEST_SILENT)
+		return blocks(v);
 	if (action_of(v) != ALLOWED)
 		return true;
 	if (marked(v, MARK_UNTRACED) || (s->request.flags & REQUEST_QUIET))

@@ -66,9 +66,6 @@ static __always_inline bool is_own_proc_file(const struct scratch *s, __u64 dent
 {
 	__u64 inode = peek(dentry, dentry, d_inode), link;
 
-	// An open with O_CREAT may come before the lookup. Procfs creates nothing, and the open is judged next.
-	if (!inode)
-		return true;
 	link = peek(pid, peek(proc_inode, inode - field_offset(proc_inode, vfs_inode), pid), tasks[0].first);
 	return link && in_sandbox(link - field_offset(task_struct, pid_links), s->sandbox);
 }

@@ -32,6 +32,8 @@ enum request_flag {
 	REQUEST_NEEDS_NAMING = 1 << 5,
 	// The caller's system call is an exec, whose arguments can be reported.
 	REQUEST_HAS_ARGV = 1 << 6,
+	// Report only an enforced denial: another hook reports the operation if it goes ahead.
+	REQUEST_SILENT = 1 << 7,
 };
 
 // Loops keep their variables here. On the stack the 6.12 verifier would follow every value that they take, and not

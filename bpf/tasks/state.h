@@ -22,6 +22,8 @@ enum member_flag {
 	// The running program came with no ELF interpreter, and has mapped no other code yet.
 	MEMBER_BARE = 1 << 0,
 	MEMBER_EXIT_REPORTED = 1 << 1,
+	// The task's last request to create a file was reported as it was made.
+	MEMBER_CREATE_REPORTED = 1 << 2,
 };
 
 struct member {

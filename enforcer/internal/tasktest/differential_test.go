@@ -98,7 +98,7 @@ func (w world) draw(m model, kinds map[string]kind, serial int) (step, bool) {
 	case op == "write" && is == regular:
 		return made(actor.Write(a), m.change("write", a), false)
 	case op == "create" && is == absent:
-		return made(actor.Create(a), m.create(a), true)
+		return made(actor.Create(a), m.change("create", a), true)
 	case op == "mkdir" && is == absent:
 		return made(actor.Mkdir(a), m.change("create", a), true)
 	case op == "symlink" && is == absent:

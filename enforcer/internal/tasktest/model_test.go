@@ -100,15 +100,6 @@ func (m model) change(operation, path string) (p prediction) {
 	return p
 }
 
-// create is a change, and then an open that is reported only if it is audited.
-func (m model) create(path string) prediction {
-	p := m.change("create", path)
-	if v := m.verdict(path, table.Write); !v.Blocks() {
-		m.add(&p, v, false, "file", "write "+path)
-	}
-	return p
-}
-
 func guard(write verdict) (v verdict) {
 	if write.Marks&table.Guarded != 0 {
 		v = verdict{table.Decision{Action: table.Deny}, "shadows_rule"}

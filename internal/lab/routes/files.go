@@ -40,7 +40,8 @@ func opens(r string) []route {
 		{name: "by reopening O_PATH", action: a.Open(r+"/secret/file", unix.O_PATH) + reopen(0, unix.O_RDONLY), want: secret},
 		{name: "by reopening to write", action: a.Read(r+"/system/file") + reopen(0, unix.O_WRONLY), want: denied("write", r+"/system/file")},
 		{name: "a rule that names a link", action: a.Read(r + "/work/target"), want: denied("read", r+"/work/target").by("alias")},
-		{name: "reopen the output pipe", action: a.Write("/proc/self/fd/1")},
+		{name: "reopen the output pipe", action: a.Open("/proc/self/fd/1", unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC)},
+		{name: "append to a file that exists", action: a.Open(r+"/work/log", unix.O_WRONLY|unix.O_CREAT), want: allowed("write", r+"/work/log").alone()},
 		{name: "reopen a memfd", action: memfd("data") + reopen(0, unix.O_RDWR)},
 		{name: "a nameless file", action: a.Open(r+"/work", unix.O_TMPFILE|unix.O_WRONLY), want: allowed("write", r+"/work/#*").ifSupported()},
 		{name: "a nameless file where it can't write", action: a.Open(r+"/lib", unix.O_TMPFILE|unix.O_WRONLY), want: denied("write", r+"/lib/#*").ifSupported()},
@@ -73,6 +74,7 @@ func names(r string) (routes []route) {
 	for _, made := range [][]route{
 		twins("create", "create", r, "new", a.Create),
 		twins("create by a read", "create", r, "new2", func(p string) a.Action { return a.Open(p, unix.O_CREAT) }),
+		twins("create by mknod", "create", r, "new3", func(p string) a.Action { return a.Mknod(p, unix.S_IFREG, 0) }),
 		twins("make a directory", "create", r, "newdir", a.Mkdir),
 		twins("make a FIFO", "create", r, "fifo", func(p string) a.Action { return a.Mknod(p, unix.S_IFIFO, 0) }),
 		twins("make a symbolic link", "symlink", r, "link", func(p string) a.Action { return a.Symlink("/", p) }),

@@ -11,7 +11,7 @@ import (
 // deep is 200 directories, and long is enough of them to come near the limit on a path's length.
 var (
 	deep = strings.Repeat("/d", 200)
-	long = strings.Repeat("/"+strings.Repeat("l", 199), 19)
+	long = strings.Repeat("/"+strings.Repeat("l", 202), 19)
 )
 
 // padding is a name that makes a file called name in work+long+padding have a path of exactly length bytes.
@@ -53,7 +53,7 @@ func Build(t *testing.T, dir, root, actorBinary string) {
 		"work/true":     contents("/bin/true"),
 	}
 	for _, name := range []string{
-		"system/file", "secret/file", "vault/file", "other/file", "work/file", "work/key.pem", "work/target",
+		"system/file", "secret/file", "vault/file", "other/file", "work/file", "work/key.pem", "work/target", "work/log",
 		"work/locked/file", "work/dir/file", "work/bin/file", "work/repo/file", "work/cache/file", "work/jail/secret/file",
 		"work" + deep + "/file", "work" + deep + "/key.pem",
 		"work" + long + padding(root, "file", 4095) + "/file",

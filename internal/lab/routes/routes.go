@@ -50,6 +50,8 @@ type want struct {
 	privileged bool
 	// optional says that some file systems lack the operation.
 	optional bool
+	// only says that there is no other event.
+	only bool
 }
 
 func (w want) by(rule string) want { w.rule = rule; return w }
@@ -61,6 +63,8 @@ func (w want) failing(errno syscall.Errno) want { w.errno = errno; return w }
 func (w want) needingCapability() want { w.privileged = true; return w }
 
 func (w want) ifSupported() want { w.optional = true; return w }
+
+func (w want) alone() want { w.only = true; return w }
 
 func denied(operation, path string) want {
 	return want{errno: syscall.EACCES, code: "file.denied", subject: operation + " " + path}
@@ -171,6 +175,9 @@ func (w want) checkEvents(events []ocsftest.Event, policy string) string {
 			return "want no event"
 		}
 		return ""
+	}
+	if w.only && len(events) != 1 {
+		return "want one event"
 	}
 	rule := ""
 	if w.rule != "" {

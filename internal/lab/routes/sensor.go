@@ -16,9 +16,10 @@ func (target Target) SelfProtection(t *testing.T) {
 	t.Helper()
 	r := target.Root
 	target.try(t, "apiVersion: palisade/v1\nname: open\nmode: audit\n", slices.Concat(sensorRoutes(r), target.unrestricted(), []route{
-		{name: "set the core dump helper", action: a.Write("/proc/sys/kernel/core_pattern"), want: protected("write", "/proc/sys/kernel/core_pattern")},
-		{name: "set the module helper", action: a.Write("/proc/sys/kernel/modprobe"), want: protected("write", "/proc/sys/kernel/modprobe")},
-		{name: "SysRq", action: a.Write("/proc/sysrq-trigger"), want: protected("write", "/proc/sysrq-trigger")},
+		// The process boundary mounts the first three read-only, so there the kernel refuses first.
+		{name: "set the core dump helper", action: a.Write("/proc/sys/kernel/core_pattern"), want: protected("write", "/proc/sys/kernel/core_pattern").needingCapability()},
+		{name: "set the module helper", action: a.Write("/proc/sys/kernel/modprobe"), want: protected("write", "/proc/sys/kernel/modprobe").needingCapability()},
+		{name: "SysRq", action: a.Write("/proc/sysrq-trigger"), want: protected("write", "/proc/sysrq-trigger").needingCapability()},
 		{name: "mark init for the OOM killer", action: a.Write("/proc/1/oom_score_adj"), want: protected("write", "/proc/1/oom_score_adj")},
 		{name: "name its own thread", action: a.Write("/proc/self/comm"), want: allowed("write", "/proc/*")},
 		{name: "write to sysfs", action: a.Write("/sys/bus/platform/drivers_autoprobe"), want: protected("write", "/sys/bus/platform/drivers_autoprobe")},

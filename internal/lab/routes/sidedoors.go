@@ -23,11 +23,12 @@ const (
 
 // Operations of io_uring.
 const (
-	uringOpen   = 18
-	uringRename = 35
-	uringUnlink = 36
-	uringMkdir  = 37
-	uringSocket = 45
+	uringOpen     = 18
+	uringRename   = 35
+	uringUnlink   = 36
+	uringMkdir    = 37
+	uringSetXattr = 41 // on a descriptor
+	uringSocket   = 45
 )
 
 // sideDoors are io_uring and the 32-bit interface.
@@ -48,6 +49,10 @@ func sideDoors(r string) (routes []route) {
 	return append(routes, []route{
 		{name: "io_uring: read", action: uringOpening(0)(secret), want: denied("read", secret).by("/secret/**")},
 		{name: "io_uring: remove", action: a.Uring(uringUnlink, a.Here, a.S(file)), want: denied("remove", file)},
+		{
+			name: "io_uring: set an attribute", want: denied("set_attributes", file),
+			action: a.Read(file) + a.Uring(uringSetXattr, a.Of(0), a.S("user.x"), a.N(1), a.S("y")),
+		},
 		{name: "io_uring: rename", action: a.Uring(uringRename, a.Here, a.S(secret), a.Here, a.S(loot)), want: denied("rename", secret)},
 		{
 			name: "io_uring: kill", action: uringOpening(0)(r + "/vault/file"),
