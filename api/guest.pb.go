@@ -684,7 +684,9 @@ type GuestMessage_ResolvedPath struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Path  []byte                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
 	// It is one program that answers to many names, such as BusyBox.
-	MultiCall     bool `protobuf:"varint,2,opt,name=multi_call,json=multiCall,proto3" json:"multi_call,omitempty"`
+	MultiCall bool `protobuf:"varint,2,opt,name=multi_call,json=multiCall,proto3" json:"multi_call,omitempty"`
+	// Where each symbolic link that was followed lies.
+	Links         [][]byte `protobuf:"bytes,3,rep,name=links,proto3" json:"links,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -731,6 +733,13 @@ func (x *GuestMessage_ResolvedPath) GetMultiCall() bool {
 		return x.MultiCall
 	}
 	return false
+}
+
+func (x *GuestMessage_ResolvedPath) GetLinks() [][]byte {
+	if x != nil {
+		return x.Links
+	}
+	return nil
 }
 
 // Enforcing says that the table is in force.
@@ -1492,7 +1501,7 @@ var File_api_guest_proto protoreflect.FileDescriptor
 
 const file_api_guest_proto_rawDesc = "" +
 	"\n" +
-	"\x0fapi/guest.proto\x12\vpalisade.v1\x1a\x10api/events.proto\"\x96\t\n" +
+	"\x0fapi/guest.proto\x12\vpalisade.v1\x1a\x10api/events.proto\"\xac\t\n" +
 	"\fGuestMessage\x127\n" +
 	"\x05hello\x18\x01 \x01(\v2\x1f.palisade.v1.GuestMessage.HelloH\x00R\x05hello\x127\n" +
 	"\x05ready\x18\x02 \x01(\v2\x1f.palisade.v1.GuestMessage.ReadyH\x00R\x05ready\x12@\n" +
@@ -1514,11 +1523,12 @@ const file_api_guest_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\rR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\x1aH\n" +
 	"\bResolved\x12<\n" +
-	"\x05paths\x18\x01 \x03(\v2&.palisade.v1.GuestMessage.ResolvedPathR\x05paths\x1aA\n" +
+	"\x05paths\x18\x01 \x03(\v2&.palisade.v1.GuestMessage.ResolvedPathR\x05paths\x1aW\n" +
 	"\fResolvedPath\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x1d\n" +
 	"\n" +
-	"multi_call\x18\x02 \x01(\bR\tmultiCall\x1a\v\n" +
+	"multi_call\x18\x02 \x01(\bR\tmultiCall\x12\x14\n" +
+	"\x05links\x18\x03 \x03(\fR\x05links\x1a\v\n" +
 	"\tEnforcing\x1a@\n" +
 	"\x06Counts\x12\x1c\n" +
 	"\tgenerated\x18\x01 \x01(\x04R\tgenerated\x12\x18\n" +

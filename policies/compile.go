@@ -28,7 +28,7 @@ func (p *Policy) Compile(resolved map[string]string) (table.Table, error) {
 				return
 			}
 			prefix, rest := r.glob.Split()
-			if target, ok := resolved[prefix]; ok && target != prefix && !yield(r.compiled(append(glob.Literal(target), rest...))) {
+			if target, ok := resolved[prefix]; ok && !r.asWritten && target != prefix && !yield(r.compiled(append(glob.Literal(target), rest...))) {
 				return
 			}
 		}

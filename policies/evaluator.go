@@ -28,7 +28,7 @@ func (p *Policy) Evaluator(resolved map[string]string) *Evaluator {
 	for _, r := range p.paths {
 		written := wildcard.New(r.text)
 		e.forms = append(e.forms, form{r, written})
-		if moved, ok := written.Resolve(resolved); ok {
+		if moved, ok := written.Resolve(resolved); ok && !r.asWritten {
 			e.forms = append(e.forms, form{r, moved})
 		}
 	}

@@ -80,7 +80,7 @@ func (p *Policy) pathRules(l *layer) ([]pending, error) {
 				return nil, fmt.Errorf("%s: %q %w", l.where(item.Line), item.Value, err)
 			}
 			rules = append(rules, pending{item.Line, func(index uint32) {
-				p.paths = append(p.paths, pathRule{index, pathKind(kind), audited[kind], string(item.Value), g})
+				p.paths = append(p.paths, pathRule{index, pathKind(kind), audited[kind], string(item.Value), g, false})
 			}})
 		}
 	}

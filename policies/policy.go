@@ -78,6 +78,8 @@ type pathRule struct {
 	audited bool   // never set on a grant
 	text    string // the glob as it was written
 	glob    glob.Glob
+	// asWritten keeps the rule from covering what its prefix resolves to.
+	asWritten bool
 }
 
 // operationRule is an entry of the syscalls section.

@@ -16,7 +16,9 @@ import (
 
 // Batch sizes that keep messages within their limits.
 const (
-	pathsPerMessage = 200
+	pathsPerMessage = 100
+	// maxLinkBytes bounds what the host keeps of the links that a guest reports.
+	maxLinkBytes    = 16 << 20
 	cellsPerMessage = 64 << 10
 )
 
@@ -28,6 +30,8 @@ type Resolution struct {
 	// MultiCall holds those of Paths that are one of the many names of a
 	// program such as BusyBox.
 	MultiCall map[string]string
+	// Links says, for those of Paths that lead through symbolic links, where the links lie.
+	Links map[string][]string
 }
 
 func (s *Session) handshake(ctx context.Context, setup *api.HostMessage_Setup) error {
@@ -68,7 +72,8 @@ func (s *Session) handshake(ctx context.Context, setup *api.HostMessage_Setup) e
 
 // Resolve follows the symbolic links in absolute paths, inside the workload's root.
 func (s *Session) Resolve(ctx context.Context, paths []string) (Resolution, error) {
-	result := Resolution{Paths: map[string]string{}, MultiCall: map[string]string{}}
+	result := Resolution{Paths: map[string]string{}, MultiCall: map[string]string{}, Links: map[string][]string{}}
+	linkBytes := 0
 	for batch := range slices.Chunk(paths, pathsPerMessage) {
 		request := &api.HostMessage_Resolve{Paths: byteStrings(batch)}
 		reply, err := s.exchange(ctx, "resolve the policy's paths", &api.HostMessage{Body: &api.HostMessage_Resolve_{Resolve: request}})
@@ -85,6 +90,12 @@ func (s *Session) Resolve(ctx context.Context, paths []string) (Resolution, erro
 				return Resolution{}, fmt.Errorf("%w: it resolved %q to the bad path %s", ErrGuestStream, batch[i], guestText(answer.Path))
 			}
 			result.Paths[batch[i]] = resolved
+			for _, link := range answer.Links {
+				if linkBytes += len(link) + 16; linkBytes > maxLinkBytes {
+					return Resolution{}, fmt.Errorf("the policy's paths lead through more than %d MiB of links; name their targets", maxLinkBytes>>20)
+				}
+				result.Links[batch[i]] = append(result.Links[batch[i]], string(link))
+			}
 			if answer.MultiCall {
 				result.MultiCall[batch[i]] = resolved
 			}

@@ -95,7 +95,11 @@ func (s *sandbox) confine(ctx context.Context) error {
 	for _, name := range slices.Sorted(maps.Keys(resolution.MultiCall)) {
 		s.host.warn(fmt.Sprintf("%q is %q, one program with many names, so its rule covers them all", name, resolution.MultiCall[name]))
 	}
-	compiled, err := s.spec.Policy.Compile(resolution.Paths)
+	policy, warnings := s.spec.Policy.DistrustLinks(resolution.Links, plantable(s.spec, resolution))
+	for _, warning := range warnings {
+		s.host.warn("warning: " + warning)
+	}
+	compiled, err := policy.Compile(resolution.Paths)
 	if err != nil {
 		return err
 	}

@@ -20,9 +20,9 @@ var multiCallNames = []string{"busybox", "busybox.static", "toybox", "coreutils"
 func resolveAll(paths [][]byte) *api.GuestMessage_Resolved {
 	result := new(api.GuestMessage_Resolved)
 	for _, written := range paths {
-		resolved := Resolve("/", string(written))
+		resolved, links := follow("/", string(written))
 		result.Paths = append(result.Paths, &api.GuestMessage_ResolvedPath{
-			Path: []byte(resolved), MultiCall: isMultiCall("/", string(written), resolved),
+			Path: []byte(resolved), MultiCall: isMultiCall("/", string(written), resolved), Links: links,
 		})
 	}
 	return result
@@ -32,7 +32,13 @@ func resolveAll(paths [][]byte) *api.GuestMessage_Resolved {
 // any part that doesn't exist. Links under /proc stay, as they lead elsewhere
 // for init than for the workload. A name that can't be resolved is returned clean.
 func Resolve(root, name string) string {
-	resolved, rest, links := "/", name, 0
+	resolved, _ := follow(root, name)
+	return resolved
+}
+
+// follow is Resolve, and also says where each link that it followed lies.
+func follow(root, name string) (resolved string, links [][]byte) {
+	resolved, rest := "/", name
 	for rest != "" {
 		var part string
 		part, rest, _ = strings.Cut(rest, "/")
@@ -42,7 +48,7 @@ func Resolve(root, name string) string {
 			resolved = next
 			continue
 		}
-		if links++; links > maxLinks {
+		if links = append(links, []byte(next)); len(links) > maxLinks {
 			break
 		}
 		if path.IsAbs(target) {
@@ -50,10 +56,10 @@ func Resolve(root, name string) string {
 		}
 		rest = target + "/" + rest
 	}
-	if links > maxLinks || len(resolved) > table.MaxPath {
-		return path.Join("/", name)
+	if len(links) > maxLinks || len(resolved) > table.MaxPath {
+		return path.Join("/", name), nil
 	}
-	return resolved
+	return resolved, links
 }
 
 // isMultiCall reports whether written is another name, by a symbolic or hard
