@@ -35,6 +35,10 @@ func prepareVM(setup *api.HostMessage_Setup) error {
 	if err != nil {
 		return err
 	}
+	// The root's modprobe would run inside the sandbox and be refused, whenever the kernel missed a module.
+	if err := os.WriteFile("/proc/sys/kernel/modprobe", []byte("\n"), 0); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
 	if err := furnish(setup); err != nil {
 		return err
 	}
