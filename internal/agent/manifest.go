@@ -1,6 +1,8 @@
 package agent
 
 import (
+	"strings"
+
 	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/policies"
 	"github.com/palisade-sandbox/palisade/vmm"
@@ -53,6 +55,10 @@ func uncovered(spec Spec, lsm error) []string {
 	}
 	if spec.Machine.Boundary == vmm.Process && lsm != nil {
 		channels = append(channels, "the host's files and Unix sockets, as far as the workload's user may use them")
+	}
+	if user, _, _ := strings.Cut(spec.Command.User, ":"); spec.Machine.Boundary == vmm.Process && lsm == nil &&
+		(user == "" || user == "root" || user == "0") && !spec.Policy.Section("files").Allowlist {
+		channels = append(channels, "the host's files that root owns, which no files allowlist limits")
 	}
 	return channels
 }
