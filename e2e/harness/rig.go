@@ -18,8 +18,8 @@ import (
 	"github.com/palisade-sandbox/palisade/internal/testbed"
 )
 
-// Binaries has lab.Main build what a Rig runs.
-func Binaries() lab.Option { return lab.WithBinaries("palisade", "palisade-guest") }
+// Binaries has lab.Main build what a Rig runs, and the actor.
+func Binaries() lab.Option { return lab.WithBinaries("palisade", "palisade-guest", "actor") }
 
 // Rig is one test's host. When the test ends, the rig fails it if a run left anything behind.
 type Rig struct {

@@ -1,0 +1,71 @@
+package e2e
+
+import (
+	"os"
+	"testing"
+
+	"github.com/palisade-sandbox/palisade/e2e/harness"
+	"github.com/palisade-sandbox/palisade/e2e/scenario"
+	"github.com/palisade-sandbox/palisade/internal/lab/routes"
+)
+
+func TestRoutesInAGuest(t *testing.T) {
+	t.Parallel()
+	for _, series := range []string{"6.1", "6.12"} {
+		for _, suite := range []struct {
+			name, preempt string
+			run           func(routes.Target, *testing.T)
+		}{
+			{"jail", "voluntary", routes.Target.Jail},
+			{"jail", "full", routes.Target.Jail},
+			{"storm", "full", routes.Target.Storm},
+			{"self-protection", "full", routes.Target.SelfProtection},
+			{"syscalls", "voluntary", routes.Target.Syscalls},
+		} {
+			t.Run(series+"/"+suite.name+"/"+suite.preempt, func(t *testing.T) {
+				t.Parallel()
+				suite.run(scenario.Routes(t, harness.VM, "--kernel", harness.Kernel(t, series), "--kernel-arg", "preempt="+suite.preempt), t)
+			})
+		}
+	}
+}
+
+func TestGrantsDontFollowAWorkspacesLinks(t *testing.T) {
+	t.Parallel()
+	workspace := harness.Tree(t, map[string]string{"log": "old\n"})
+	harness.Must(t, os.Symlink("/", workspace+"/out"))
+	result := harness.New(t).Run(harness.Spec{
+		Boundary: harness.VM,
+		Policy:   harness.Header + "files: {read: [/usr/**], write: [/workspace/out/**, /workspace/log]}\n",
+		Flags:    []string{"--workspace", workspace},
+		Script:   "cat /etc/passwd || echo refused > /dev/stdout; echo new >> log",
+	}).Finished(0)
+	result.Printed("refused")
+	result.Said(`doesn't follow the link "/workspace/out"`)
+	result.Event("file.denied", "/etc/passwd")
+	if event := result.Event("file.allowed", "/workspace/log"); event.Unmapped.Operation != "write" {
+		t.Errorf("appending is no creation: %s", event)
+	}
+}
+
+// The host takes whatever comes through a port for the sensor's word.
+func TestGuestCantSpeakAsTheSensor(t *testing.T) {
+	t.Parallel()
+	result := harness.New(t).Run(harness.Spec{
+		Boundary: harness.VM,
+		Policy:   harness.Header + "exec: {allow: [/bin/sh]}\n",
+		Flags:    []string{"--kernel-arg", "preempt=full"},
+		Script: `for port in /sys/class/virtio-ports/*; do
+				mknod /dev/twin c $(tr : ' ' < $port/dev)
+				(echo forged > /dev/twin) 2>&1 | grep -q 'Permission denied' && echo refused $(cat $port/name)
+				rm /dev/twin
+			done | wc -l
+			grep -o 'preempt=full' /proc/cmdline`,
+	}).Finished(0)
+	result.Printed("3", "preempt=full")
+	// The other tools ran because the one rule names a link to BusyBox.
+	result.Said(`"/bin/sh"`, "one program with many names")
+	if event := result.Event("file.denied", "/dev/twin"); event.StatusDetail != "self_protection" {
+		t.Errorf("want self-protection as the reason: %s", event)
+	}
+}
