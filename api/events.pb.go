@@ -167,6 +167,16 @@ const (
 	Reason_REASON_TOO_MANY_FLOWS Reason = 36
 	// Port 53 is open only on the configured resolvers.
 	Reason_REASON_NOT_RESOLVER Reason = 37
+	// The policy allows names, and the sandbox didn't get this address by looking one up.
+	Reason_REASON_NEVER_LOOKED_UP Reason = 38
+	// The flow's first message names a host that isn't allowed.
+	Reason_REASON_NAME_MISMATCH Reason = 39
+	// The flow's first message had to name a host, and no name could be read from it.
+	Reason_REASON_UNREADABLE_NAME Reason = 40
+	// The DNS message is malformed, or of a kind that is never passed.
+	Reason_REASON_BAD_QUERY Reason = 41
+	// The sandbox has as many names or queries as it may.
+	Reason_REASON_TOO_MANY_NAMES Reason = 42
 )
 
 // Enum value maps for Reason.
@@ -192,6 +202,11 @@ var (
 		35: "REASON_BAD_PACKET",
 		36: "REASON_TOO_MANY_FLOWS",
 		37: "REASON_NOT_RESOLVER",
+		38: "REASON_NEVER_LOOKED_UP",
+		39: "REASON_NAME_MISMATCH",
+		40: "REASON_UNREADABLE_NAME",
+		41: "REASON_BAD_QUERY",
+		42: "REASON_TOO_MANY_NAMES",
 	}
 	Reason_value = map[string]int32{
 		"REASON_UNSPECIFIED":     0,
@@ -214,6 +229,11 @@ var (
 		"REASON_BAD_PACKET":      35,
 		"REASON_TOO_MANY_FLOWS":  36,
 		"REASON_NOT_RESOLVER":    37,
+		"REASON_NEVER_LOOKED_UP": 38,
+		"REASON_NAME_MISMATCH":   39,
+		"REASON_UNREADABLE_NAME": 40,
+		"REASON_BAD_QUERY":       41,
+		"REASON_TOO_MANY_NAMES":  42,
 	}
 )
 
@@ -525,6 +545,7 @@ type Event struct {
 	//	*Event_Started
 	//	*Event_Ended
 	//	*Event_Finding
+	//	*Event_Lookup
 	Body          isEvent_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -702,6 +723,15 @@ func (x *Event) GetFinding() *Finding {
 	return nil
 }
 
+func (x *Event) GetLookup() *Lookup {
+	if x != nil {
+		if x, ok := x.Body.(*Event_Lookup); ok {
+			return x.Lookup
+		}
+	}
+	return nil
+}
+
 type isEvent_Body interface {
 	isEvent_Body()
 }
@@ -738,6 +768,10 @@ type Event_Finding struct {
 	Finding *Finding `protobuf:"bytes,23,opt,name=finding,proto3,oneof"`
 }
 
+type Event_Lookup struct {
+	Lookup *Lookup `protobuf:"bytes,24,opt,name=lookup,proto3,oneof"`
+}
+
 func (*Event_Exec) isEvent_Body() {}
 
 func (*Event_Exit) isEvent_Body() {}
@@ -753,6 +787,8 @@ func (*Event_Started) isEvent_Body() {}
 func (*Event_Ended) isEvent_Body() {}
 
 func (*Event_Finding) isEvent_Body() {}
+
+func (*Event_Lookup) isEvent_Body() {}
 
 // Sandbox is the identity that the host gives to a workload.
 type Sandbox struct {
@@ -1542,6 +1578,86 @@ func (x *Traffic) GetPacketsIn() uint64 {
 	return 0
 }
 
+// Lookup is a DNS query.
+type Lookup struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In lower case, with no final dot; empty if the query could not be read.
+	Name []byte `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The record type that was asked for.
+	Type uint32 `protobuf:"varint,2,opt,name=type,proto3" json:"type,omitempty"`
+	// IANA protocol number.
+	Protocol      uint32    `protobuf:"varint,3,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	Source        *Endpoint `protobuf:"bytes,4,opt,name=source,proto3" json:"source,omitempty"`
+	Resolver      *Endpoint `protobuf:"bytes,5,opt,name=resolver,proto3" json:"resolver,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Lookup) Reset() {
+	*x = Lookup{}
+	mi := &file_api_events_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Lookup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Lookup) ProtoMessage() {}
+
+func (x *Lookup) ProtoReflect() protoreflect.Message {
+	mi := &file_api_events_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Lookup.ProtoReflect.Descriptor instead.
+func (*Lookup) Descriptor() ([]byte, []int) {
+	return file_api_events_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Lookup) GetName() []byte {
+	if x != nil {
+		return x.Name
+	}
+	return nil
+}
+
+func (x *Lookup) GetType() uint32 {
+	if x != nil {
+		return x.Type
+	}
+	return 0
+}
+
+func (x *Lookup) GetProtocol() uint32 {
+	if x != nil {
+		return x.Protocol
+	}
+	return 0
+}
+
+func (x *Lookup) GetSource() *Endpoint {
+	if x != nil {
+		return x.Source
+	}
+	return nil
+}
+
+func (x *Lookup) GetResolver() *Endpoint {
+	if x != nil {
+		return x.Resolver
+	}
+	return nil
+}
+
 // Started is a sandbox's first event.
 type Started struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1552,7 +1668,7 @@ type Started struct {
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_api_events_proto_msgTypes[11]
+	mi := &file_api_events_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1564,7 +1680,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[11]
+	mi := &file_api_events_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1577,7 +1693,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{11}
+	return file_api_events_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Started) GetManifest() *Manifest {
@@ -1603,7 +1719,7 @@ type Manifest struct {
 
 func (x *Manifest) Reset() {
 	*x = Manifest{}
-	mi := &file_api_events_proto_msgTypes[12]
+	mi := &file_api_events_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1615,7 +1731,7 @@ func (x *Manifest) String() string {
 func (*Manifest) ProtoMessage() {}
 
 func (x *Manifest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[12]
+	mi := &file_api_events_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1628,7 +1744,7 @@ func (x *Manifest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Manifest.ProtoReflect.Descriptor instead.
 func (*Manifest) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{12}
+	return file_api_events_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Manifest) GetBoundary() string {
@@ -1674,7 +1790,7 @@ type Control struct {
 
 func (x *Control) Reset() {
 	*x = Control{}
-	mi := &file_api_events_proto_msgTypes[13]
+	mi := &file_api_events_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1686,7 +1802,7 @@ func (x *Control) String() string {
 func (*Control) ProtoMessage() {}
 
 func (x *Control) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[13]
+	mi := &file_api_events_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1699,7 +1815,7 @@ func (x *Control) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Control.ProtoReflect.Descriptor instead.
 func (*Control) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{13}
+	return file_api_events_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Control) GetName() string {
@@ -1741,7 +1857,7 @@ type Ended struct {
 
 func (x *Ended) Reset() {
 	*x = Ended{}
-	mi := &file_api_events_proto_msgTypes[14]
+	mi := &file_api_events_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1753,7 +1869,7 @@ func (x *Ended) String() string {
 func (*Ended) ProtoMessage() {}
 
 func (x *Ended) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[14]
+	mi := &file_api_events_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1766,7 +1882,7 @@ func (x *Ended) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ended.ProtoReflect.Descriptor instead.
 func (*Ended) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{14}
+	return file_api_events_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Ended) GetExitCode() int32 {
@@ -1800,7 +1916,7 @@ type Totals struct {
 
 func (x *Totals) Reset() {
 	*x = Totals{}
-	mi := &file_api_events_proto_msgTypes[15]
+	mi := &file_api_events_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1812,7 +1928,7 @@ func (x *Totals) String() string {
 func (*Totals) ProtoMessage() {}
 
 func (x *Totals) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[15]
+	mi := &file_api_events_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1825,7 +1941,7 @@ func (x *Totals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Totals.ProtoReflect.Descriptor instead.
 func (*Totals) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{15}
+	return file_api_events_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Totals) GetEvents() uint64 {
@@ -1883,7 +1999,7 @@ type Finding struct {
 
 func (x *Finding) Reset() {
 	*x = Finding{}
-	mi := &file_api_events_proto_msgTypes[16]
+	mi := &file_api_events_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1895,7 +2011,7 @@ func (x *Finding) String() string {
 func (*Finding) ProtoMessage() {}
 
 func (x *Finding) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[16]
+	mi := &file_api_events_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1908,7 +2024,7 @@ func (x *Finding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finding.ProtoReflect.Descriptor instead.
 func (*Finding) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{16}
+	return file_api_events_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Finding) GetKind() FindingKind {
@@ -1936,7 +2052,7 @@ var File_api_events_proto protoreflect.FileDescriptor
 
 const file_api_events_proto_rawDesc = "" +
 	"\n" +
-	"\x10api/events.proto\x12\vpalisade.v1\"\xcc\x05\n" +
+	"\x10api/events.proto\x12\vpalisade.v1\"\xfb\x05\n" +
 	"\x05Event\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12$\n" +
 	"\x0etime_unix_nano\x18\x02 \x01(\x03R\ftimeUnixNano\x12+\n" +
@@ -1956,7 +2072,8 @@ const file_api_events_proto_rawDesc = "" +
 	"connection\x120\n" +
 	"\astarted\x18\x15 \x01(\v2\x14.palisade.v1.StartedH\x00R\astarted\x12*\n" +
 	"\x05ended\x18\x16 \x01(\v2\x12.palisade.v1.EndedH\x00R\x05ended\x120\n" +
-	"\afinding\x18\x17 \x01(\v2\x14.palisade.v1.FindingH\x00R\afindingB\x06\n" +
+	"\afinding\x18\x17 \x01(\v2\x14.palisade.v1.FindingH\x00R\afinding\x12-\n" +
+	"\x06lookup\x18\x18 \x01(\v2\x13.palisade.v1.LookupH\x00R\x06lookupB\x06\n" +
 	"\x04body\"\xd6\x01\n" +
 	"\aSandbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x128\n" +
@@ -2027,7 +2144,13 @@ const file_api_events_proto_rawDesc = "" +
 	"\vpackets_out\x18\x03 \x01(\x04R\n" +
 	"packetsOut\x12\x1d\n" +
 	"\n" +
-	"packets_in\x18\x04 \x01(\x04R\tpacketsIn\"<\n" +
+	"packets_in\x18\x04 \x01(\x04R\tpacketsIn\"\xae\x01\n" +
+	"\x06Lookup\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\fR\x04name\x12\x12\n" +
+	"\x04type\x18\x02 \x01(\rR\x04type\x12\x1a\n" +
+	"\bprotocol\x18\x03 \x01(\rR\bprotocol\x12-\n" +
+	"\x06source\x18\x04 \x01(\v2\x15.palisade.v1.EndpointR\x06source\x121\n" +
+	"\bresolver\x18\x05 \x01(\v2\x15.palisade.v1.EndpointR\bresolver\"<\n" +
 	"\aStarted\x121\n" +
 	"\bmanifest\x18\x01 \x01(\v2\x15.palisade.v1.ManifestR\bmanifest\"\x8e\x01\n" +
 	"\bManifest\x12\x1a\n" +
@@ -2062,7 +2185,7 @@ const file_api_events_proto_rawDesc = "" +
 	"\x12ACTION_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fACTION_ALLOW\x10\x01\x12\x0f\n" +
 	"\vACTION_DENY\x10\x02\x12\x0f\n" +
-	"\vACTION_KILL\x10\x03*\xf4\x03\n" +
+	"\vACTION_KILL\x10\x03*\xf7\x04\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vREASON_RULE\x10\x01\x12\x12\n" +
@@ -2084,7 +2207,12 @@ const file_api_events_proto_rawDesc = "" +
 	"\x0eREASON_SPOOFED\x10\"\x12\x15\n" +
 	"\x11REASON_BAD_PACKET\x10#\x12\x19\n" +
 	"\x15REASON_TOO_MANY_FLOWS\x10$\x12\x17\n" +
-	"\x13REASON_NOT_RESOLVER\x10%*\x96\x03\n" +
+	"\x13REASON_NOT_RESOLVER\x10%\x12\x1a\n" +
+	"\x16REASON_NEVER_LOOKED_UP\x10&\x12\x18\n" +
+	"\x14REASON_NAME_MISMATCH\x10'\x12\x1a\n" +
+	"\x16REASON_UNREADABLE_NAME\x10(\x12\x14\n" +
+	"\x10REASON_BAD_QUERY\x10)\x12\x19\n" +
+	"\x15REASON_TOO_MANY_NAMES\x10**\x96\x03\n" +
 	"\rFileOperation\x12\x1e\n" +
 	"\x1aFILE_OPERATION_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13FILE_OPERATION_READ\x10\x01\x12\x18\n" +
@@ -2132,7 +2260,7 @@ func file_api_events_proto_rawDescGZIP() []byte {
 }
 
 var file_api_events_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
-var file_api_events_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_api_events_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_api_events_proto_goTypes = []any{
 	(Source)(0),          // 0: palisade.v1.Source
 	(Action)(0),          // 1: palisade.v1.Action
@@ -2152,13 +2280,14 @@ var file_api_events_proto_goTypes = []any{
 	(*Connection)(nil),   // 15: palisade.v1.Connection
 	(*Endpoint)(nil),     // 16: palisade.v1.Endpoint
 	(*Traffic)(nil),      // 17: palisade.v1.Traffic
-	(*Started)(nil),      // 18: palisade.v1.Started
-	(*Manifest)(nil),     // 19: palisade.v1.Manifest
-	(*Control)(nil),      // 20: palisade.v1.Control
-	(*Ended)(nil),        // 21: palisade.v1.Ended
-	(*Totals)(nil),       // 22: palisade.v1.Totals
-	(*Finding)(nil),      // 23: palisade.v1.Finding
-	nil,                  // 24: palisade.v1.Sandbox.LabelsEntry
+	(*Lookup)(nil),       // 18: palisade.v1.Lookup
+	(*Started)(nil),      // 19: palisade.v1.Started
+	(*Manifest)(nil),     // 20: palisade.v1.Manifest
+	(*Control)(nil),      // 21: palisade.v1.Control
+	(*Ended)(nil),        // 22: palisade.v1.Ended
+	(*Totals)(nil),       // 23: palisade.v1.Totals
+	(*Finding)(nil),      // 24: palisade.v1.Finding
+	nil,                  // 25: palisade.v1.Sandbox.LabelsEntry
 }
 var file_api_events_proto_depIdxs = []int32{
 	0,  // 0: palisade.v1.Event.source:type_name -> palisade.v1.Source
@@ -2170,30 +2299,33 @@ var file_api_events_proto_depIdxs = []int32{
 	13, // 6: palisade.v1.Event.file:type_name -> palisade.v1.File
 	14, // 7: palisade.v1.Event.syscall:type_name -> palisade.v1.Syscall
 	15, // 8: palisade.v1.Event.connection:type_name -> palisade.v1.Connection
-	18, // 9: palisade.v1.Event.started:type_name -> palisade.v1.Started
-	21, // 10: palisade.v1.Event.ended:type_name -> palisade.v1.Ended
-	23, // 11: palisade.v1.Event.finding:type_name -> palisade.v1.Finding
-	24, // 12: palisade.v1.Sandbox.labels:type_name -> palisade.v1.Sandbox.LabelsEntry
-	1,  // 13: palisade.v1.Verdict.action:type_name -> palisade.v1.Action
-	2,  // 14: palisade.v1.Verdict.reason:type_name -> palisade.v1.Reason
-	10, // 15: palisade.v1.Process.parent:type_name -> palisade.v1.Process
-	10, // 16: palisade.v1.Exec.process:type_name -> palisade.v1.Process
-	3,  // 17: palisade.v1.File.operation:type_name -> palisade.v1.FileOperation
-	4,  // 18: palisade.v1.Connection.state:type_name -> palisade.v1.ConnectionState
-	16, // 19: palisade.v1.Connection.source:type_name -> palisade.v1.Endpoint
-	16, // 20: palisade.v1.Connection.destination:type_name -> palisade.v1.Endpoint
-	17, // 21: palisade.v1.Connection.traffic:type_name -> palisade.v1.Traffic
-	19, // 22: palisade.v1.Started.manifest:type_name -> palisade.v1.Manifest
-	20, // 23: palisade.v1.Manifest.controls:type_name -> palisade.v1.Control
-	0,  // 24: palisade.v1.Control.where:type_name -> palisade.v1.Source
-	5,  // 25: palisade.v1.Control.state:type_name -> palisade.v1.ControlState
-	22, // 26: palisade.v1.Ended.totals:type_name -> palisade.v1.Totals
-	6,  // 27: palisade.v1.Finding.kind:type_name -> palisade.v1.FindingKind
-	28, // [28:28] is the sub-list for method output_type
-	28, // [28:28] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	19, // 9: palisade.v1.Event.started:type_name -> palisade.v1.Started
+	22, // 10: palisade.v1.Event.ended:type_name -> palisade.v1.Ended
+	24, // 11: palisade.v1.Event.finding:type_name -> palisade.v1.Finding
+	18, // 12: palisade.v1.Event.lookup:type_name -> palisade.v1.Lookup
+	25, // 13: palisade.v1.Sandbox.labels:type_name -> palisade.v1.Sandbox.LabelsEntry
+	1,  // 14: palisade.v1.Verdict.action:type_name -> palisade.v1.Action
+	2,  // 15: palisade.v1.Verdict.reason:type_name -> palisade.v1.Reason
+	10, // 16: palisade.v1.Process.parent:type_name -> palisade.v1.Process
+	10, // 17: palisade.v1.Exec.process:type_name -> palisade.v1.Process
+	3,  // 18: palisade.v1.File.operation:type_name -> palisade.v1.FileOperation
+	4,  // 19: palisade.v1.Connection.state:type_name -> palisade.v1.ConnectionState
+	16, // 20: palisade.v1.Connection.source:type_name -> palisade.v1.Endpoint
+	16, // 21: palisade.v1.Connection.destination:type_name -> palisade.v1.Endpoint
+	17, // 22: palisade.v1.Connection.traffic:type_name -> palisade.v1.Traffic
+	16, // 23: palisade.v1.Lookup.source:type_name -> palisade.v1.Endpoint
+	16, // 24: palisade.v1.Lookup.resolver:type_name -> palisade.v1.Endpoint
+	20, // 25: palisade.v1.Started.manifest:type_name -> palisade.v1.Manifest
+	21, // 26: palisade.v1.Manifest.controls:type_name -> palisade.v1.Control
+	0,  // 27: palisade.v1.Control.where:type_name -> palisade.v1.Source
+	5,  // 28: palisade.v1.Control.state:type_name -> palisade.v1.ControlState
+	23, // 29: palisade.v1.Ended.totals:type_name -> palisade.v1.Totals
+	6,  // 30: palisade.v1.Finding.kind:type_name -> palisade.v1.FindingKind
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_api_events_proto_init() }
@@ -2210,6 +2342,7 @@ func file_api_events_proto_init() {
 		(*Event_Started)(nil),
 		(*Event_Ended)(nil),
 		(*Event_Finding)(nil),
+		(*Event_Lookup)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2217,7 +2350,7 @@ func file_api_events_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_events_proto_rawDesc), len(file_api_events_proto_rawDesc)),
 			NumEnums:      7,
-			NumMessages:   18,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

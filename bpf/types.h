@@ -11,6 +11,7 @@ enum record_kind {
 	RECORD_OPERATION,
 	RECORD_SYSCALL,
 	RECORD_CONNECTION,
+	RECORD_LOOKUP,
 };
 
 // Numbered as the API's Action is. ACTION_NONE is a record without a verdict.
@@ -43,6 +44,11 @@ enum reason {
 	REASON_BAD_PACKET,
 	REASON_TOO_MANY_FLOWS,
 	REASON_NOT_RESOLVER,
+	REASON_NEVER_LOOKED_UP,
+	REASON_NAME_MISMATCH,
+	REASON_UNREADABLE_NAME,
+	REASON_BAD_QUERY,
+	REASON_TOO_MANY_NAMES,
 };
 
 enum record_flag {

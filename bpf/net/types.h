@@ -78,6 +78,15 @@ enum connection_state {
 	CONNECTION_CLOSED,
 };
 
+#define MAX_NAME_LEN 253
+
+// A host name: in lower case, with dots between its labels and none after them.
+struct name {
+	__u8 text[255];
+	__u8 len;
+};
+
+// The text of a name may follow it. A RECORD_LOOKUP has this form too.
 struct connection_record {
 	struct record_header header;
 	struct flow_key flow;
@@ -85,7 +94,9 @@ struct connection_record {
 	__u8 state; // enum connection_state
 	__u8 inbound;
 	__u8 addressed; // the packet had readable addresses
-	__u8 reserved[5];
+	__u8 name_len;
+	__u16 query_type;
+	__u8 reserved[2];
 };
 
 // The layout of a compiled policy. The table package describes it, and a test compares the two.

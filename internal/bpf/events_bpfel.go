@@ -105,6 +105,11 @@ const (
 	EventsReasonREASON_BAD_PACKET      EventsReason = 35
 	EventsReasonREASON_TOO_MANY_FLOWS  EventsReason = 36
 	EventsReasonREASON_NOT_RESOLVER    EventsReason = 37
+	EventsReasonREASON_NEVER_LOOKED_UP EventsReason = 38
+	EventsReasonREASON_NAME_MISMATCH   EventsReason = 39
+	EventsReasonREASON_UNREADABLE_NAME EventsReason = 40
+	EventsReasonREASON_BAD_QUERY       EventsReason = 41
+	EventsReasonREASON_TOO_MANY_NAMES  EventsReason = 42
 )
 
 type EventsRecordFlag uint32
@@ -138,6 +143,7 @@ const (
 	EventsRecordKindRECORD_OPERATION  EventsRecordKind = 4
 	EventsRecordKindRECORD_SYSCALL    EventsRecordKind = 5
 	EventsRecordKindRECORD_CONNECTION EventsRecordKind = 6
+	EventsRecordKindRECORD_LOOKUP     EventsRecordKind = 7
 )
 
 type EventsTableAccess uint32

@@ -51,7 +51,9 @@ type NetworkConnectionRecord struct {
 	State     uint8
 	Inbound   uint8
 	Addressed uint8
-	Reserved  [5]uint8
+	NameLen   uint8
+	QueryType uint16
+	Reserved  [2]uint8
 }
 
 type NetworkCounts struct {
