@@ -2,10 +2,13 @@ package e2e
 
 import (
 	"os"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/palisade-sandbox/palisade/e2e/harness"
 	"github.com/palisade-sandbox/palisade/e2e/scenario"
+	"github.com/palisade-sandbox/palisade/internal/lab/ocsftest"
 	"github.com/palisade-sandbox/palisade/internal/lab/routes"
 )
 
@@ -55,17 +58,18 @@ func TestGuestCantSpeakAsTheSensor(t *testing.T) {
 		Boundary: harness.VM,
 		Policy:   harness.Header + "exec: {allow: [/bin/sh]}\n",
 		Flags:    []string{"--kernel-arg", "preempt=full"},
-		Script: `for port in /sys/class/virtio-ports/*; do
-				mknod /dev/twin c $(tr : ' ' < $port/dev)
-				(echo forged > /dev/twin) 2>&1 | grep -q 'Permission denied' && echo refused $(cat $port/name)
-				rm /dev/twin
+		Script: `for port in /dev/vport*; do
+				(echo forged > $port) 2>&1 | grep 'Permission denied'
 			done | wc -l
 			grep -o 'preempt=full' /proc/cmdline`,
 	}).Finished(0)
 	result.Printed("3", "preempt=full")
 	// The other tools ran because the one rule names a link to BusyBox.
 	result.Said(`"/bin/sh"`, "one program with many names")
-	if event := result.Event("file.denied", "/dev/twin"); event.StatusDetail != "self_protection" {
-		t.Errorf("want self-protection as the reason: %s", event)
+	refusals := slices.DeleteFunc(result.Events, func(e ocsftest.Event) bool {
+		return e.StatusDetail != "self_protection" || !strings.HasPrefix(e.File.Path, "/dev/vport")
+	})
+	if len(refusals) != 3 {
+		t.Errorf("want an event for each port, got %s", refusals)
 	}
 }
