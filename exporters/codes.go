@@ -1,6 +1,7 @@
 package exporters
 
 import (
+	"strconv"
 	"strings"
 
 	"github.com/palisade-sandbox/palisade/api"
@@ -60,6 +61,11 @@ func eventCode(event *api.Event) (subject, what string) {
 		default:
 			return "connection", "opened"
 		}
+	case *api.Event_Lookup:
+		if result == killed {
+			result = denied // a packet has no process to kill
+		}
+		return "dns", string(result)
 	case *api.Event_Started:
 		return "sandbox", "started"
 	case *api.Event_Ended:
@@ -117,4 +123,16 @@ func protocolName(number uint32) string {
 	default:
 		return ""
 	}
+}
+
+// queryTypeName returns the mnemonic of a DNS record type, in the form of RFC 3597 if it is a rare one.
+func queryTypeName(number uint32) string {
+	if name, ok := queryTypes[number]; ok {
+		return name
+	}
+	return "TYPE" + strconv.FormatUint(uint64(number), 10)
+}
+
+var queryTypes = map[uint32]string{
+	1: "A", 2: "NS", 5: "CNAME", 6: "SOA", 12: "PTR", 15: "MX", 16: "TXT", 28: "AAAA", 33: "SRV", 64: "SVCB", 65: "HTTPS", 255: "ANY",
 }

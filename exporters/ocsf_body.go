@@ -38,6 +38,12 @@ func (o *ocsf) body(event *api.Event) {
 		}
 	case *api.Event_Connection:
 		o.connection(body.Connection)
+	case *api.Event_Lookup:
+		lookup := body.Lookup
+		o.connection(&api.Connection{Source: lookup.GetSource(), Destination: lookup.GetResolver(), Protocol: lookup.GetProtocol()})
+		o.bytes(`,"query":{"hostname":`, lookup.GetName())
+		o.word(`,"class":"IN","type":`, queryTypeName(lookup.GetType()))
+		o.raw(`}`)
 	case *api.Event_Started, *api.Event_Ended:
 		o.text(`,"app":{"name":"sandbox","uid":`, event.Sandbox.GetId())
 		o.raw(`}`)

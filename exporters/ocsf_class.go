@@ -38,6 +38,8 @@ func classify(event *api.Event) (class, activity) {
 		return class{1003, "Kernel Activity"}, activity{4, "Invoke"}
 	case *api.Event_Connection:
 		return class{4001, "Network Activity"}, connectionActivity(event)
+	case *api.Event_Lookup:
+		return class{4003, "DNS Activity"}, activity{1, "Query"}
 	case *api.Event_Started:
 		return class{6002, "Application Lifecycle"}, activity{3, "Start"}
 	case *api.Event_Ended:

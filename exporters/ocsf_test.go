@@ -64,6 +64,7 @@ func TestVerdicts(t *testing.T) {
 		"1002/1 module.denied action=2 disposition=2 severity=4 self_protection":  judged(syscallEvent("module"), protected),
 		"1003/4 syscall.denied action=2 disposition=2 severity=4 self_protection": judged(syscallEvent("bpf"), protected),
 		"1003/4 syscall.traced action=0 disposition=0 severity=1":                 judged(syscallEvent("ioctl"), nil),
+		"4003/1 dns.denied action=2 disposition=2 severity=3 rule":                judged(lookup("a.test"), deny()),
 		"4001/5 connection.denied action=2 disposition=2 severity=3 rule":         judged(connection(api.ConnectionState_CONNECTION_STATE_REFUSED), deny()),
 		"6002/3 sandbox.started action=0 disposition=0 severity=1":                judged(started(), nil),
 		"2004/1 finding.loss action=0 disposition=0 severity=3":                   judged(finding(api.FindingKind_FINDING_KIND_LOSS, "x"), nil),

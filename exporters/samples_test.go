@@ -72,6 +72,11 @@ func connection(state api.ConnectionState) *api.Event {
 	return &api.Event{Body: &api.Event_Connection{Connection: c}}
 }
 
+func lookup(name string) *api.Event {
+	c := connection(api.ConnectionState_CONNECTION_STATE_OPENED).GetConnection()
+	return &api.Event{Body: &api.Event_Lookup{Lookup: &api.Lookup{Name: []byte(name), Type: 28, Protocol: 17, Source: c.Source, Resolver: c.Destination}}}
+}
+
 func finding(kind api.FindingKind, detail string) *api.Event {
 	return &api.Event{Body: &api.Event_Finding{Finding: &api.Finding{Kind: kind, Detail: detail, Lost: 5}}}
 }
@@ -108,6 +113,7 @@ func samples() []*api.Event {
 	for _, operation := range values[api.FileOperation](api.FileOperation_name) {
 		kinds = append(kinds, fileEvent(operation, "/a/b"))
 	}
+	kinds = append(kinds, lookup("_x._tcp.a.test"), lookup(""), lookup("odd \xff\n"))
 	for _, state := range values[api.ConnectionState](api.ConnectionState_name) {
 		kinds = append(kinds, connection(state))
 	}

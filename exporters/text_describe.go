@@ -60,6 +60,9 @@ func describeAction(event *api.Event) string {
 		return "syscall " + shownName([]byte(body.Syscall.GetName()))
 	case *api.Event_Connection:
 		return describeConnection(body.Connection)
+	case *api.Event_Lookup:
+		// Without the type, so that a resolver's A and AAAA queries fold.
+		return "lookup of " + shownName(body.Lookup.GetName())
 	default:
 		return ""
 	}

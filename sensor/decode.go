@@ -37,9 +37,10 @@ func decode(raw []byte) (Record, error) {
 			RuleIndex: header.Rule,
 		}
 	}
-	if header.Kind == uint8(bpf.EventsRecordKindRECORD_CONNECTION) {
-		err = decodeConnection(raw, event)
-	} else {
+	switch bpf.EventsRecordKind(header.Kind) {
+	case bpf.EventsRecordKindRECORD_CONNECTION, bpf.EventsRecordKindRECORD_LOOKUP:
+		err = decodeNetwork(raw, event)
+	default:
 		err = decodeTask(raw, event)
 	}
 	return Record{Sandbox: header.Sandbox, Event: event}, err

@@ -1,7 +1,9 @@
 package sensor
 
 import (
+	"bytes"
 	"encoding/binary"
+	"fmt"
 
 	"golang.org/x/sys/unix"
 
@@ -9,11 +11,18 @@ import (
 	"github.com/palisade-sandbox/palisade/internal/bpf"
 )
 
-// decodeConnection gives event the body of a record of the network programs.
-func decodeConnection(raw []byte, event *api.Event) error {
-	r, _, err := split[bpf.NetworkConnectionRecord](raw)
+// decodeNetwork gives event the body of a record of the network programs.
+func decodeNetwork(raw []byte, event *api.Event) error {
+	r, text, err := split[bpf.NetworkConnectionRecord](raw)
 	if err != nil {
 		return err
+	}
+	if int(r.NameLen) > len(text) {
+		return fmt.Errorf("a record has %d bytes of text but claims %d", len(text), r.NameLen)
+	}
+	var name []byte
+	if r.NameLen != 0 {
+		name = bytes.Clone(text[:r.NameLen])
 	}
 	endpoint := func(words [4]uint32, port uint16) *api.Endpoint {
 		e := &api.Endpoint{}
@@ -35,6 +44,13 @@ func decodeConnection(raw []byte, event *api.Event) error {
 		Source:      endpoint(r.Flow.Local.Words, r.Flow.LocalPort),
 		Destination: endpoint(r.Flow.Remote.Words, r.Flow.RemotePort),
 	}
+	if bpf.EventsRecordKind(r.Header.Kind) == bpf.EventsRecordKindRECORD_LOOKUP {
+		event.Body = &api.Event_Lookup{Lookup: &api.Lookup{
+			Name: name, Type: uint32(r.QueryType), Protocol: c.Protocol, Source: c.Source, Resolver: c.Destination,
+		}}
+		return nil
+	}
+	c.Destination.Hostname = name
 	if c.Inbound {
 		c.Source, c.Destination = c.Destination, c.Source
 	}

@@ -22,14 +22,15 @@ type Event struct {
 	Actor    Actor                          `json:"actor"`
 	Unmapped Unmapped                       `json:"unmapped"`
 
-	Process        Process               `json:"process"`
-	File           File                  `json:"file"`
-	FileResult     File                  `json:"file_result"`
-	Kernel         struct{ Name string } `json:"kernel"`
-	SrcEndpoint    Endpoint              `json:"src_endpoint"`
-	DstEndpoint    Endpoint              `json:"dst_endpoint"`
-	ConnectionInfo ConnectionInfo        `json:"connection_info"`
-	Traffic        Traffic               `json:"traffic"`
+	Process        Process                         `json:"process"`
+	File           File                            `json:"file"`
+	FileResult     File                            `json:"file_result"`
+	Kernel         struct{ Name string }           `json:"kernel"`
+	SrcEndpoint    Endpoint                        `json:"src_endpoint"`
+	DstEndpoint    Endpoint                        `json:"dst_endpoint"`
+	Query          struct{ Hostname, Type string } `json:"query"`
+	ConnectionInfo ConnectionInfo                  `json:"connection_info"`
+	Traffic        Traffic                         `json:"traffic"`
 }
 
 // String returns the event's line.
