@@ -15,6 +15,8 @@ export CGO_ENABLED := 0
 
 RUN_PACKAGES := qemu-system-x86 qemu-system-common busybox-static kmod xz-utils
 TEST_PACKAGES := $(RUN_PACKAGES) zstd gcc libc6-dev git curl iproute2 nftables e2fsprogs python3-venv chromium-headless-shell
+# Real clients and servers for the egress tests. Unlike dnsmasq and tinyproxy, these packages hold no service.
+TEST_PACKAGES += dnsmasq-base tinyproxy-bin musl-tools python3-pip
 # Debian's npm conflicts with other builds of Node.js, which bring their own.
 TEST_PACKAGES += $(if $(wildcard /usr/bin/npm /usr/local/bin/npm),,npm)
 TOOL_PACKAGES := clang-19 llvm-19 clang-format-19 libbpf-dev libc6-dev protobuf-compiler libprotobuf-dev shellcheck
