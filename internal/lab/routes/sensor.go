@@ -43,6 +43,9 @@ func (target Target) SelfProtection(t *testing.T) {
 	}))
 }
 
+// ioperm is a system call that only x86 has.
+const ioperm = 173
+
 func protected(operation, path string) want {
 	return denied(operation, path).because("self_protection")
 }
@@ -84,7 +87,7 @@ func sensorRoutes(r string) []route {
 		{name: "load a module's file", action: a.Read(r+"/system/file") + a.Call(unix.SYS_FINIT_MODULE, a.Of(0), a.S(""), a.N(0)), want: module},
 		{name: "remove a module", action: a.Call(unix.SYS_DELETE_MODULE, a.S("absent"), a.N(0)), want: module},
 		{name: "load a kernel", action: a.Call(unix.SYS_KEXEC_FILE_LOAD, a.N(-1), a.N(-1), a.N(0), a.N(0), a.N(0)), want: privileged("kexec")},
-		{name: "I/O ports", action: a.Call(unix.SYS_IOPERM, a.N(0x80), a.N(1), a.N(1)), want: privileged("kernel_access")},
+		{name: "I/O ports", action: a.Call(ioperm, a.N(0x80), a.N(1), a.N(1)), want: privileged("kernel_access")},
 		{name: "speak over vsock", action: a.Socket(unix.AF_VSOCK, unix.SOCK_STREAM, 0), want: guarded("vsock")},
 		{name: "type into a terminal", action: a.Call(unix.SYS_IOCTL, a.N(0), a.N(unix.TIOCSTI), a.S("x")), want: guarded("terminal_input")},
 	}
