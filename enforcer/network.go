@@ -1,11 +1,11 @@
 package enforcer
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/cilium/ebpf"
 
@@ -13,13 +13,20 @@ import (
 	"github.com/palisade-sandbox/palisade/internal/table"
 )
 
-// defaultMaxFlows is a sandbox's quota of open flows.
-const defaultMaxFlows = 16384
+// A sandbox's quotas of open flows, and of pairs of a name and an address.
+const (
+	defaultMaxFlows  = 16384
+	defaultMaxGrants = 16384
+)
+
+// defaultGrace is how long after its TTL an answer still opens new flows, for clients that cache it.
+const defaultGrace = 10 * time.Minute
 
 // networkPrograms is the one set of tc programs, and the shapes of the maps that each sandbox gets.
 type networkPrograms struct {
 	bpf.NetworkObjects
-	diagram, flowTable *ebpf.MapSpec
+	shapes map[string]*ebpf.MapSpec // by the name of their map of maps
+	stages sync.Map                 // see loadStage
 }
 
 // sandboxNetwork is a sandbox's share of the tc programs' state. It has a lock
@@ -27,14 +34,17 @@ type networkPrograms struct {
 type sandboxNetwork struct {
 	mu       sync.Mutex
 	programs *networkPrograms
-	flows    *ebpf.Map
 	links    []bpf.NetworkLinkKey
+	latest   table.Link
 	closed   bool
+
+	tablesMu sync.Mutex
+	tables   map[string]sandboxTable
 }
 
 // GuardLink judges everything that crosses l by policy. Call it before the link
 // comes up; if it fails, keep the link down. All links of a sandbox share the
-// policy given last, and the flow quota of the first.
+// policy given last, and the quotas of the first.
 func (s *Sandbox) GuardLink(l table.Link, policy table.Network) error {
 	n := &s.network
 	n.mu.Lock()
@@ -57,10 +67,13 @@ func (s *Sandbox) guardLink(l table.Link, policy table.Network) error {
 	if n.programs, err = s.enforcer.loadNetwork(); err != nil {
 		return err
 	}
-	// Each waits for a grace period, so the waits are overlapped.
-	added := make(chan error, 1)
-	go func() { added <- s.addFlowTable(l.MaxFlows) }()
-	if err := errors.Join(s.setDiagram(policy), <-added); err != nil {
+	// Nothing reads the policy of a sandbox that has no link yet, so it needn't wait for the stages.
+	if len(n.links) == 0 {
+		err = together(func() error { return s.prepareStages(l, policy) }, func() error { return s.setDiagram(policy) })
+	} else if err = s.prepareStages(l, policy); err == nil {
+		err = s.setDiagram(policy)
+	}
+	if err != nil {
 		return err
 	}
 	if err := n.programs.Links.Update(key, value, ebpf.UpdateNoExist); errors.Is(err, ebpf.ErrKeyExist) {
@@ -68,7 +81,7 @@ func (s *Sandbox) guardLink(l table.Link, policy table.Network) error {
 	} else if err != nil {
 		return fmt.Errorf("add the link: %w", err)
 	}
-	n.links = append(n.links, key)
+	n.links, n.latest = append(n.links, key), l
 	return s.attachToLink(l, key)
 }
 
@@ -80,6 +93,9 @@ func (s *Sandbox) SetNetwork(policy table.Network) error {
 	defer n.mu.Unlock()
 	if len(n.links) == 0 {
 		return fmt.Errorf("set the network policy of sandbox %d: it has no guarded link", s.number)
+	}
+	if err := s.prepareStages(n.latest, policy); err != nil {
+		return err
 	}
 	return s.setDiagram(policy)
 }
@@ -102,9 +118,7 @@ func (s *Sandbox) CloseLinks() error {
 	n.links = nil
 	// This also waits for packets in flight, so no flow opens after the sweep.
 	errs = append(errs, deleteIfPresent(n.programs.Diagrams, s.number))
-	if n.flows != nil {
-		errs = append(errs, s.endFlows(), deleteIfPresent(n.programs.FlowTables, s.number), s.unpinFlows(), n.flows.Close())
-	}
+	errs = append(errs, s.endFlows(), s.removeTables(), deleteIfPresent(n.programs.GrantQueues, s.number))
 	if err := errors.Join(errs...); err != nil {
 		return fmt.Errorf("close the links of sandbox %d: %w", s.number, err)
 	}
@@ -121,11 +135,15 @@ func (e *Enforcer) loadNetwork() (*networkPrograms, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the embedded network programs: %w", err)
 	}
-	p := &networkPrograms{diagram: spec.Maps["diagrams"].InnerMap, flowTable: spec.Maps["flow_tables"].InnerMap}
+	p := &networkPrograms{shapes: map[string]*ebpf.MapSpec{}}
+	p.learnShapes(spec)
 	if err := spec.LoadAndAssign(&p.NetworkObjects, e.collectionOptions(spec)); err != nil {
 		return nil, fmt.Errorf("load the network programs (they need Linux 6.1 or later with BTF, and no confidentiality lockdown): %w", err)
 	}
 	e.keep(p)
+	if err := e.pin(p.Stages, "stages"); err != nil {
+		return nil, err
+	}
 	e.network = p
 	return p, nil
 }
@@ -135,9 +153,7 @@ func (s *Sandbox) setDiagram(policy table.Network) (err error) {
 		return fmt.Errorf("the network policy is not a compiled one of version %d", table.NetworkVersion)
 	}
 	p := s.network.programs
-	spec := p.diagram.Copy()
-	spec.Name, spec.MaxEntries = "diagram", uint32(len(policy))
-	diagram, err := ebpf.NewMap(spec)
+	diagram, err := s.newInner("diagrams", uint32(len(policy)))
 	if err != nil {
 		return fmt.Errorf("make room for the network policy: %w", err)
 	}
@@ -158,36 +174,23 @@ func (s *Sandbox) setDiagram(policy table.Network) (err error) {
 }
 
 func (s *Sandbox) addFlowTable(quota uint32) error {
-	n := &s.network
-	if n.flows != nil {
-		return nil
-	}
-	spec := n.programs.flowTable.Copy()
-	if spec.Name, spec.MaxEntries = "flows", quota; quota == 0 {
-		spec.MaxEntries = defaultMaxFlows
-	}
-	flows, err := ebpf.NewMap(spec)
-	if err != nil {
-		return fmt.Errorf("make room for %d flows: %w", spec.MaxEntries, err)
-	}
-	// Being in a map of maps doesn't keep a map's timers running; a pin does.
-	if err := s.enforcer.hold(flows, s.flowsPin()); err != nil {
-		return err
-	}
-	if err := n.programs.FlowTables.Put(s.number, flows); err != nil {
-		return errors.Join(fmt.Errorf("add the flow table: %w", err), s.unpinFlows())
-	}
-	n.flows = flows
-	return nil
+	return s.addTable("flow_tables", s.network.programs.FlowTables, cmp.Or(quota, defaultMaxFlows))
 }
 
-func (s *Sandbox) flowsPin() string { return fmt.Sprintf("flows-%d", s.number) }
-
-func (s *Sandbox) unpinFlows() error {
-	if dir := s.enforcer.options.PinDir; dir != "" {
-		return os.RemoveAll(filepath.Join(dir, s.flowsPin()))
+func (s *Sandbox) addGrantTables(l table.Link) error {
+	if len(l.Resolvers) == 0 {
+		return nil
 	}
-	return nil
+	p := s.network.programs
+	quota := cmp.Or(l.MaxGrants, defaultMaxGrants)
+	queue := bpf.NetworkGrantQueue{Quota: uint64(quota), Grace: uint64(cmp.Or(l.Grace, defaultGrace))}
+	if err := p.GrantQueues.Update(s.number, queue, ebpf.UpdateNoExist); err != nil && !errors.Is(err, ebpf.ErrKeyExist) {
+		return fmt.Errorf("add the queue of grants: %w", err)
+	}
+	return together(
+		func() error { return s.addTable("grant_tables", p.GrantTables, quota) },
+		func() error { return s.addTable("address_tables", p.AddressTables, quota) },
+	)
 }
 
 // endFlows has the kernel report the flows, so that their events are numbered like any other.
@@ -197,11 +200,4 @@ func (s *Sandbox) endFlows() error {
 	const ethernetHeader = 14
 	_, err := s.network.programs.EndFlows.Run(&ebpf.RunOptions{Data: make([]byte, ethernetHeader), Context: context{Mark: s.number}})
 	return err
-}
-
-func deleteIfPresent(m *ebpf.Map, sandbox uint32) error {
-	if err := m.Delete(sandbox); !errors.Is(err, ebpf.ErrKeyNotExist) {
-		return err
-	}
-	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/palisade-sandbox/palisade/internal/bpf"
@@ -27,10 +28,16 @@ func describeLink(l table.Link, sandbox uint32) (key bpf.NetworkLinkKey, value *
 		return key, nil, errors.New("a link needs a namespace and an index")
 	case len(l.MAC) != len(value.Mac):
 		return key, nil, fmt.Errorf("%q is not an Ethernet address", l.MAC)
-	case l.IPv4.Is6() || l.IPv6.Is4() || l.Gateway6.Is4():
+	case l.IPv4.Is6() || l.IPv6.Is4() || l.Gateway4.Is6() || l.Gateway6.Is4():
 		return key, nil, errors.New("an address is of the wrong family")
-	case l.StreamIdle < 0 || l.DatagramIdle < 0:
-		return key, nil, errors.New("an idle limit is negative")
+	case l.StreamIdle < 0 || l.DatagramIdle < 0 || l.Grace < 0:
+		return key, nil, errors.New("an idle limit or the grace period is negative")
+	case len(l.Resolvers) > table.MaxResolvers:
+		return key, nil, fmt.Errorf("it has %d resolvers, and the limit is %d", len(l.Resolvers), table.MaxResolvers)
+	case len(l.RelayPorts) > len(l.Resolvers):
+		return key, nil, errors.New("it has more relay ports than resolvers")
+	case slices.ContainsFunc(l.Resolvers, func(a netip.Addr) bool { return !a.IsValid() || a.Is4In6() }):
+		return key, nil, errors.New("a resolver is not a plain IPv4 or IPv6 address")
 	}
 	key.Index = uint32(l.Index)
 	err = namespace.Do(l.Namespace, func() (err error) { key.NamespaceCookie, err = namespace.Cookie(); return err })
@@ -45,6 +52,11 @@ func describeLink(l table.Link, sandbox uint32) (key bpf.NetworkLinkKey, value *
 		Mac:          [6]byte(l.MAC),
 	}
 	value.Ipv4.Words, value.Ipv6.Words, value.Gateway6.Words = words(l.IPv4), words(l.IPv6), words(l.Gateway6)
+	value.Gateway4.Words, value.ResolverCount = words(l.Gateway4), uint16(len(l.Resolvers))
+	for i, resolver := range l.Resolvers {
+		value.Resolvers[i].Address.Words, value.Resolvers[i].Ipv6 = words(resolver), family(resolver)
+	}
+	copy(value.RelayPorts[:], l.RelayPorts)
 	// The link-local address that a kernel derives from the MAC address is the sandbox's too.
 	m := l.MAC
 	value.LinkLocal.Words = words(netip.AddrFrom16([16]byte{0xfe, 0x80, 8: m[0] ^ 2, m[1], m[2], 0xff, 0xfe, m[3], m[4], m[5]}))
@@ -57,4 +69,12 @@ func words(a netip.Addr) (address [4]uint32) {
 		address[i] = binary.NativeEndian.Uint32(bytes[4*i:])
 	}
 	return address
+}
+
+// family is the value of the programs' ipv6 fields.
+func family(a netip.Addr) uint32 {
+	if a.Is6() {
+		return 1
+	}
+	return 0
 }

@@ -1,7 +1,6 @@
 package policies
 
 import (
-	"fmt"
 	"math/rand/v2"
 	"net/netip"
 	"regexp"
@@ -31,14 +30,16 @@ ingress:
   deny: [{cidr: 10.8.1.0/24}]
 `,
 		"audit.yaml": "mode: audit\nextends: [p]\negress: {deny: [{host: www.example.com}]}",
+		"cidr.yaml":  "egress: {allow: [{cidr: 192.0.2.0/24, ports: [8443], inspect: tls}, {host: a.test, ports: [443]}]}",
 		"child.yaml": "mode: enforce\nextends: [audit]",
 	})
 	tcp := func(name, address string, port uint16) Connection {
 		peer, _ := netip.ParseAddr(address)
-		return Connection{table.Flow{Peer: peer, Port: port}, name}
+		return Connection{Flow: table.Flow{Peer: peer, Port: port}, Name: name}
 	}
 	udp := func(c Connection) Connection { c.Transport = table.UDP; return c }
 	in := func(c Connection) Connection { c.Inbound = true; return c }
+	shown := func(c Connection) Connection { c.Shown = true; return c }
 	for _, c := range []struct {
 		policy string
 		ask    Connection
@@ -72,14 +73,20 @@ ingress:
 		{"p", in(tcp("", "10.9.0.1", 53)), "denied PRIVATE_ADDRESS default"},
 		{"audit", in(tcp("", "192.0.2.1", 1)), "denied audited WRONG_PORT default"},
 		{"audit", tcp("paste.example.com", "", 443), "denied RULE p.yaml:10"},
-		{"child", tcp("www.example.com", "", 443), "denied audited RULE audit.yaml:4"},
+		{"child", tcp("www.example.com", "", 443), "denied audited RULE audit.yaml:4 tls"},
+		{"p", tcp("", "203.0.113.1", 443), "denied NEVER_LOOKED_UP default"},
+		{"p", shown(tcp("other.test", "203.0.113.1", 443)), "denied NAME_MISMATCH default"},
+		{"p", shown(tcp("paste.example.com", "203.0.113.1", 443)), "denied RULE p.yaml:10"},
+		{"cidr", tcp("", "192.0.2.1", 8443), "cidr.yaml:2 tls"},
+		{"cidr", shown(tcp("a.test", "192.0.2.1", 8443)), "cidr.yaml:2 tls"},
+		{"cidr", shown(tcp("b.test", "192.0.2.1", 8443)), "denied NAME_MISMATCH default"},
 		{"child", tcp("www.example.com", "", 22), "denied WRONG_PORT default"},
 	} {
 		p := loadValid(t, c.policy+".yaml")
 		v := p.ConnectionEvaluator(Host{}).Decide(c.ask)
 		got := p.rules[v.Rule] + " " + v.Inspect
 		if v.Denied {
-			got = "denied " + map[bool]string{true: "audited "}[v.Audited] + strings.TrimPrefix(v.Reason.String(), "REASON_") + " " + p.rules[v.Rule] + v.Inspect
+			got = "denied " + map[bool]string{true: "audited "}[v.Audited] + strings.TrimPrefix(v.Reason.String(), "REASON_") + " " + strings.TrimSpace(got)
 		}
 		if got != c.want {
 			t.Errorf("%s, %+v: got %q, want %q", c.policy, c.ask, got, c.want)
@@ -109,43 +116,5 @@ func TestHostPatternsEqualRegularExpressions(t *testing.T) {
 		if got := hostMatches(pattern, name); got != regexp.MustCompile("^"+expand.Replace(pattern)+`\.?$`).MatchString(name) {
 			t.Fatalf("%q against %q gives %t", pattern, name, got)
 		}
-	}
-}
-
-func TestConnectionsAgreeWithTheAddressEvaluator(t *testing.T) {
-	r := rand.New(rand.NewPCG(9, 10))
-	pick := func(choices ...string) string { return choices[r.IntN(len(choices))] }
-	rule := func(extra ...string) string {
-		return "{cidr: " + pick("0.0.0.0/0", "10.0.0.0/8", "10.0.0.0/7", "192.0.2.0/24", "'::/0'") +
-			pick(", ports: [53, 443]", ", ports: [1-100], protocol: udp", ", protocol: icmp") + pick(extra...) + "}"
-	}
-	file := func() string {
-		return fmt.Sprintf("mode: %s\negress: {allow: [%s, %s], deny: [%s]}\n", pick("audit", "enforce"), rule("", ", private: true"), rule(""), rule(""))
-	}
-	host := Host{Resolvers: []netip.Addr{netip.MustParseAddr("192.0.2.1")}}
-	for range 100 {
-		inTree(t, map[string]string{"parent.yaml": file(), "p.yaml": file() + "extends: [parent.yaml]"})
-		p := loadValid(t, "p.yaml")
-		addresses, err := p.NetworkEvaluator(host)
-		if err != nil {
-			t.Fatal(err)
-		}
-		connections := p.ConnectionEvaluator(host)
-		for range 100 {
-			f := table.Flow{
-				Inbound: r.IntN(8) == 0, Transport: table.Transport(r.IntN(4)), Port: []uint16{53, 80, 443}[r.IntN(3)],
-				Peer: netip.MustParseAddr(pick("10.0.0.1", "11.0.0.1", "192.0.2.1", "192.0.2.2", "fc00::1", "2001:db8::1")),
-			}
-			if got, want := connections.Decide(Connection{Flow: f}).Verdict, addresses.Decide(f); got != want {
-				t.Fatalf("%+v gives %+v, want %+v, under %v", f, got, want, p.RuleStatements())
-			}
-		}
-	}
-}
-
-func TestNetworkRefusesToInspect(t *testing.T) {
-	inTree(t, map[string]string{"p.yaml": "egress: {allow: [{cidr: 192.0.2.1, ports: [443], inspect: tls}]}"})
-	if _, err := loadValid(t, "p.yaml").Network(Host{}); err == nil || !strings.HasPrefix(err.Error(), "p.yaml:2: inspect") {
-		t.Errorf("got %v", err)
 	}
 }

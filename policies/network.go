@@ -10,7 +10,7 @@ import (
 type Host struct {
 	// Addresses are the host's own. They count as private.
 	Addresses []netip.Prefix
-	// Resolvers are the only addresses on which a rule can open port 53.
+	// Resolvers are the only addresses whose port 53 is reachable.
 	Resolvers []netip.Addr
 }
 
@@ -40,22 +40,7 @@ func (h Host) privateRanges() []netip.Prefix {
 	return ranges
 }
 
-// checkNetwork refuses what packets can't be judged by, so that it is never ignored.
-func (p *Policy) checkNetwork(h Host) error {
-	for _, r := range p.egress {
-		if r.host != "" {
-			return fmt.Errorf("%s: a rule with a host can't be enforced: give a cidr", p.rules[r.index])
-		}
-		if r.inspect != "" && r.inspect != "none" {
-			return fmt.Errorf("%s: inspect can't be enforced: remove it", p.rules[r.index])
-		}
-	}
-	if len(p.proxies) > 0 {
-		return fmt.Errorf("%s: egress.proxies can't be enforced: remove it", p.rules[p.proxies[0].index])
-	}
-	if len(p.ingress) > 0 {
-		return fmt.Errorf("%s: an ingress rule can't be enforced: remove it", p.rules[p.ingress[0].index])
-	}
+func (h Host) check() error {
 	for _, own := range h.Addresses {
 		if !own.IsValid() {
 			return fmt.Errorf("the host's addresses include an %s", own)

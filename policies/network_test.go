@@ -29,24 +29,21 @@ func loadNetworkPolicy(t *testing.T, body string) *policies.Policy {
 	return p
 }
 
-// walkDiagram follows the description of table.Network.
-func walkDiagram(n table.Network, f table.Flow) table.Verdict {
-	steps := []byte{0}
-	if f.Peer.Is6() {
+// highestGrant follows the description of table.Network.
+func highestGrant(n table.Network, peer netip.Addr, port uint16) (table.Claim, uint32) {
+	steps := []byte{table.RootGrants}
+	if peer.Is6() {
 		steps[0] += table.RootIPv6
 	}
-	if f.Inbound {
-		steps[0] += table.RootInbound
-	}
-	for _, b := range f.Peer.AsSlice() {
+	for _, b := range peer.AsSlice() {
 		steps = append(steps, b>>4, b&15)
 	}
-	steps = append(steps, byte(f.Transport), byte(f.Port>>12), byte(f.Port>>8&15), byte(f.Port>>4&15), byte(f.Port&15))
+	steps = append(steps, byte(table.TCP), byte(port>>12), byte(port>>8&15), byte(port>>4&15), byte(port&15))
 	edge := table.Edge(table.NodeRoot)
 	for ; edge&table.Leaf == 0; steps = steps[1:] {
 		edge = n[edge][steps[0]]
 	}
-	return edge.Verdict()
+	return edge.Claim()
 }
 
 func TestNetworkVerdicts(t *testing.T) {
@@ -70,10 +67,7 @@ func TestNetworkVerdicts(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	evaluator, err := p.NetworkEvaluator(host)
-	if err != nil {
-		t.Fatal(err)
-	}
+	evaluator := p.ConnectionEvaluator(host)
 	for _, c := range []struct {
 		peer      string
 		transport table.Transport
@@ -104,15 +98,14 @@ func TestNetworkVerdicts(t *testing.T) {
 		{"fd00:ec2::254", table.TCP, 443, "deny PRIVATE_ADDRESS default"},
 		{"::1", table.TCP, 443, "deny PRIVATE_ADDRESS default"},
 	} {
-		flow := table.Flow{Peer: netip.MustParseAddr(c.peer), Transport: c.transport, Port: c.port}
-		for name, v := range map[string]table.Verdict{"diagram": walkDiagram(compiled, flow), "evaluator": evaluator.Decide(flow)} {
-			action := map[bool]string{false: "allow", true: "deny"}[v.Denied]
-			got := fmt.Sprint(action, " ", strings.TrimPrefix(v.Reason.String(), "REASON_"), " ", filepath.Base(p.Rules()[v.Rule]))
-			if got != c.want || v.Audited {
-				t.Errorf("%+v: the %s gives %s (audited: %t), want %s", flow, name, got, v.Audited, c.want)
-			}
+		flow := policies.Connection{Flow: table.Flow{Peer: netip.MustParseAddr(c.peer), Transport: c.transport, Port: c.port}}
+		v := evaluator.Decide(flow)
+		action := map[bool]string{false: "allow", true: "deny"}[v.Denied]
+		got := fmt.Sprint(action, " ", strings.TrimPrefix(v.Reason.String(), "REASON_"), " ", filepath.Base(p.Rules()[v.Rule]))
+		if got != c.want || v.Audited {
+			t.Errorf("%+v: got %s (audited: %t), want %s", flow, got, v.Audited, c.want)
 		}
-		if flow.Inbound = true; !walkDiagram(compiled, flow).Denied || !evaluator.Decide(flow).Denied {
+		if flow.Inbound = true; !evaluator.Decide(flow).Denied {
 			t.Errorf("%+v is allowed", flow)
 		}
 	}
@@ -125,27 +118,13 @@ func TestNetworkVerdicts(t *testing.T) {
 	}
 }
 
-func TestNetworkRefusesWhatItCannotEnforce(t *testing.T) {
-	for _, body := range []string{
-		"egress: {allow: [{host: a.test, ports: [443]}]}",
-		"egress: {deny: [{host: a.test}]}",
-		`egress: {proxies: ["10.0.0.5:3128"]}`,
-		"ingress: {allow: [{cidr: 10.8.0.0/16, ports: [3000]}]}",
-	} {
-		if _, err := loadNetworkPolicy(t, body).Network(policies.Host{}); err == nil || !strings.Contains(err.Error(), "net.yaml:3") {
-			t.Errorf("%s: got %v, want an error with its line", body, err)
-		}
-	}
-}
-
 func TestNetworkRefusesTooLargeADiagram(t *testing.T) {
-	// Each denial needs its own copy of the ports of each grant.
+	// Each narrow grant needs its own copy of the ports of the wide ones.
 	var text strings.Builder
 	text.WriteString("egress:\n  allow:\n")
 	for i := range 2000 {
 		fmt.Fprintf(&text, "    - {cidr: 0.0.0.0/0, ports: [%d]}\n", 100+32*i)
 	}
-	text.WriteString("  deny:\n")
 	for i := range 4000 {
 		fmt.Fprintf(&text, "    - {cidr: 198.18.%d.%d/32, ports: [200-60000]}\n", i/256, i%256)
 	}
@@ -176,9 +155,10 @@ func TestNetworkHoldsTenThousandIPv6Rules(t *testing.T) {
 	t.Logf("the diagram has %d nodes", len(compiled))
 	rules := p.Rules()
 	for i, peer := range peers {
-		v := walkDiagram(compiled, table.Flow{Peer: peer, Port: 443})
-		if v.Denied || !strings.HasSuffix(rules[v.Rule], fmt.Sprint(":", i+5)) || !walkDiagram(compiled, table.Flow{Peer: peer.Next(), Port: 443}).Denied {
-			t.Fatalf("%s has %+v, or its neighbour is allowed", peer, v)
+		claim, rule := highestGrant(compiled, peer, 443)
+		next, _ := highestGrant(compiled, peer.Next(), 443)
+		if claim != table.ClaimGranted || !strings.HasSuffix(rules[rule], fmt.Sprint(":", i+5)) || next != table.ClaimNone {
+			t.Fatalf("%s has claim %d by rule %d, and its neighbour claim %d", peer, claim, rule, next)
 		}
 	}
 }

@@ -2,21 +2,50 @@
 // The life of a flow. Each has a timer, so flows expire and are reported with no process running.
 #pragma once
 
+#include "inspect_state.h"
 #include "maps.h"
 #include "packet.h"
-#include "report.h"
+#include "report_named.h"
 
 #define CLOCK_MONOTONIC 1
-#define NS_PER_SECOND 1000000000ULL
-// For flows that nothing has answered, echoes and DNS queries.
+// For flows that nothing has answered, echoes, DNS queries and openings under inspection.
 #define BRIEF_IDLE (30 * NS_PER_SECOND)
+
+// The end of a flow has no verdict, so that each one is counted once.
+static __noinline __attribute__((unused)) void report_end(const struct flow_key *key, const struct flow *flow)
+{
+	struct named_record *r = start_named(flow->sandbox, key, &flow->name);
+
+	if (!r)
+		return;
+	r->record.traffic = flow->traffic;
+	r->record.state = CONNECTION_CLOSED;
+	r->record.inbound = flow->opener == TO_SANDBOX;
+	send_named(r);
+}
+
+static __always_inline void report_flow(__u32 sandbox, const struct flow_key *key, enum direction opener, __u32 leaf,
+					enum connection_state state, const struct name *name)
+{
+	struct named_record *r = start_named(sandbox, key, name);
+
+	if (!r)
+		return;
+	r->record.state = state;
+	r->record.inbound = opener == TO_SANDBOX;
+	set_verdict(&r->record.header, leaf);
+	send_named(r);
+}
 
 static __always_inline void close_flow(void *flows, const struct flow_key *key, struct flow *flow)
 {
 	// A packet in each direction and the timer can all get here at once.
 	if (__sync_lock_test_and_set(&flow->closed, 1))
 		return;
-	report_end(key, flow);
+	if (!flow->relayed)
+		report_end(key, flow);
+	if (flow->inspecting)
+		discard_opening(flow->sandbox, key);
 	bpf_map_delete_elem(flows, key);
 }
 
@@ -40,34 +69,60 @@ static __always_inline __u64 idle_limit(const struct link *link, const struct fl
 	if (!flow->traffic.packets[FROM_SANDBOX] || !flow->traffic.packets[TO_SANDBOX] || is_icmp(key))
 		return brief_idle(link);
 	if (key->protocol == PROTO_TCP)
-		return link->stream_idle;
+		return holds_opening(&flow->progress) ? brief_idle(link) : link->stream_idle;
 	return key->remote_port == DNS_PORT ? brief_idle(link) : link->datagram_idle;
 }
 
-// Adds a flow and reports it. Returns NULL if the sandbox has used its quota.
-static __always_inline struct flow *open_flow(void *flows, const struct flow_key *key, const struct link *link,
-					      const struct packet *p, enum direction opener, __u32 leaf, __u64 digest)
-{
-	struct flow fresh = {
-		.deadline = bpf_ktime_get_ns() + brief_idle(link),
-		.digest = digest,
-		.sandbox = link->sandbox,
-		.leaf = leaf,
-		.opener = opener,
-	};
-	long failed = bpf_map_update_elem(flows, key, &fresh, BPF_NOEXIST);
-	struct flow *flow = bpf_map_lookup_elem(flows, key);
+// A flow is too big for the stack, and a per-processor map can't hold a timer, so this has only its size.
+struct flow_draft {
+	__u64 words[sizeof(struct flow) / sizeof(__u64)];
+};
 
-	// Another processor may have added the same flow.
-	if (failed || !flow)
-		return flow;
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct flow_draft);
+} flow_drafts SEC(".maps");
+
+// Returns the flow that open_flow adds next. The fields that are never set in it stay zero.
+static __always_inline struct flow *draft_flow(void)
+{
+	__u32 zero = 0;
+
+	return bpf_map_lookup_elem(&flow_drafts, &zero);
+}
+
+enum flow_opening {
+	FLOW_NOT_OPENED, // the sandbox has used its quota
+	FLOW_OPENED,
+	FLOW_OPENED_ELSEWHERE, // by another processor
+};
+
+static __always_inline enum flow_opening open_flow(const struct link *link, const struct flow_key *wanted)
+{
+	__u32 sandbox = link->sandbox;
+	struct flow_key key = *wanted;
+	void *flows = bpf_map_lookup_elem(&flow_tables, &sandbox);
+	struct flow *flow = draft_flow();
+	long failed;
+
+	if (!flows || !flow)
+		return FLOW_NOT_OPENED;
+	flow->deadline = bpf_ktime_get_ns() + brief_idle(link);
+	flow->sandbox = sandbox;
+	failed = bpf_map_update_elem(flows, &key, flow, BPF_NOEXIST);
+	flow = bpf_map_lookup_elem(flows, &key);
+	if (!flow)
+		return FLOW_NOT_OPENED;
+	if (failed)
+		return FLOW_OPENED_ELSEWHERE;
 	if (bpf_timer_init(&flow->timer, flows, CLOCK_MONOTONIC) || bpf_timer_set_callback(&flow->timer, expire_flow) ||
 	    bpf_timer_start(&flow->timer, brief_idle(link), 0)) {
-		bpf_map_delete_elem(flows, key);
-		return NULL;
+		bpf_map_delete_elem(flows, &key);
+		return FLOW_NOT_OPENED;
 	}
-	report_verdict(link->sandbox, p, opener, leaf, CONNECTION_OPENED);
-	return flow;
+	return FLOW_OPENED;
 }
 
 static __always_inline void count(struct flow *flow, const struct packet *p, enum direction d, __u32 segments)

@@ -4,7 +4,10 @@
 #pragma once
 
 #include "../events.h"
+#include "inspect_progress.h"
 #include "types.h"
+
+#define NS_PER_SECOND 1000000000ULL
 
 // A link that is not here passes nothing.
 struct {
@@ -31,6 +34,13 @@ struct {
 	__array(values, struct diagram_map);
 } diagrams SEC(".maps");
 
+// What an inspection found in a flow.
+enum shown {
+	SHOWN_NOTHING,
+	SHOWN_NAME,
+	SHOWN_TARGET,
+};
+
 struct flow {
 	struct bpf_timer timer;
 	__u64 deadline;
@@ -42,8 +52,15 @@ struct flow {
 	__u32 fin_next[2]; // the sequence number after each direction's FIN
 	__u8 fin_sent[2];
 	__u8 fin_acknowledged[2];
-	__u8 opener; // enum direction
-	__u8 reserved[7];
+	__u8 opener;	 // enum direction
+	__u8 inspection; // enum inspection: what it was opened under
+	__u8 inspecting; // the same, until the inspection is over
+	__u8 shown;	 // enum shown
+	__u8 relayed;	 // DNS over TCP, whose queries are judged and reported in its place
+	__u8 reserved[3];
+	struct progress progress;
+	struct flow_key target; // what a proxy was asked for: the remote port, and the address if it has no name
+	struct name name;	// empty if it has none
 };
 
 // Clang describes a type in full only if it is used by value.

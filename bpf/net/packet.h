@@ -48,6 +48,15 @@ static __always_inline bool same_address(const struct address *a, const struct a
 		 (a->words[3] ^ b->words[3]));
 }
 
+static __always_inline bool is_own_mac(const struct link *link, const __u8 *mac)
+{
+	__u8 differs = 0;
+
+	for (int i = 0; i < 6; i++)
+		differs |= link->mac[i] ^ mac[i];
+	return !differs;
+}
+
 static __always_inline bool is_unspecified(const struct address *a)
 {
 	return !(a->words[0] | a->words[1] | a->words[2] | a->words[3]);
@@ -188,6 +197,11 @@ static __always_inline __u32 tcp_header_len(const struct packet *p)
 static __always_inline bool is_syn(const struct packet *p)
 {
 	return p->flow.protocol == PROTO_TCP && (p->tcp.flags & (TCP_SYN | TCP_ACK | TCP_RST)) == TCP_SYN;
+}
+
+static __always_inline bool has_payload(const struct packet *p)
+{
+	return p->end > p->transport + tcp_header_len(p);
 }
 
 // The sequence number that follows a segment.

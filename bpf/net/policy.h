@@ -1,9 +1,24 @@
 // SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only)
-// Judges a flow by a compiled policy.
+// Judges a flow by a compiled policy. The table package describes its layout.
 #pragma once
 
 #include "maps.h"
 #include "packet.h"
+
+// What the rules for an address, or those for a name, say about a flow.
+struct claims {
+	__u32 denial;
+	__u32 grant;
+};
+
+// What judging a flow takes, apart from its name.
+struct trial {
+	void *diagram;
+	struct claims address;
+	__u32 service;	// the transport and the port, in the highest 20 bits
+	__u32 fallback; // the section's default leaf
+	__u32 private;
+};
 
 static __always_inline __u32 denial(enum reason reason)
 {
@@ -15,12 +30,40 @@ static __always_inline bool blocks(__u32 leaf)
 	return (leaf & (LEAF_DENIED | LEAF_AUDITED)) == LEAF_DENIED;
 }
 
+static __always_inline enum reason reason_of(__u32 leaf)
+{
+	return leaf >> LEAF_REASON_SHIFT & LEAF_REASON_MASK;
+}
+
+static __always_inline enum inspection inspection_of(__u32 leaf)
+{
+	return (leaf & LEAF_INSPECT) >> LEAF_INSPECT_SHIFT;
+}
+
+static __always_inline __u32 claim_of(__u32 leaf)
+{
+	return (leaf & ~LEAF) >> CLAIM_SHIFT;
+}
+
+static __always_inline __u32 higher(__u32 a, __u32 b)
+{
+	return a > b ? a : b;
+}
+
+// Reads an edge that the compiler always writes. Zero is no leaf, no state and no digest.
+static __always_inline __u32 edge_at(void *diagram, __u32 place, __u32 edge)
+{
+	struct node *node = bpf_map_lookup_elem(diagram, &place);
+
+	return node ? node->edges[edge & 15] : 0;
+}
+
 static __always_inline __u64 digest_of(void *diagram)
 {
 	__u32 place = NODE_HEADER;
 	struct node *header = bpf_map_lookup_elem(diagram, &place);
 
-	return header ? header->edges[1] | (__u64)header->edges[2] << 32 : 0;
+	return header ? header->edges[HEADER_DIGEST] | (__u64)header->edges[HEADER_DIGEST + 1] << 32 : 0;
 }
 
 // Follows the highest count nibbles of bits, or fewer if they lead to a leaf.
@@ -31,30 +74,102 @@ static __always_inline __u32 descend(void *diagram, __u32 edge, __u32 bits, int 
 		struct node *node = bpf_map_lookup_elem(diagram, &place);
 
 		if (!node)
-			return denial(REASON_NO_RULE);
+			return LEAF | CLAIM_DENIAL << CLAIM_SHIFT | LEAF_RULE_MASK;
 		edge = node->edges[bits >> 28];
 	}
 	return edge;
 }
 
-// Returns the leaf for a flow that was opened in the given direction.
-static __always_inline __u32 judge(void *diagram, const struct flow_key *flow, enum direction opener)
+static __noinline __u32 claim_on_address(const struct trial *t, const struct flow_key *flow, __u32 root)
 {
-	__u32 root = (flow->ipv6 ? ROOT_IPV6 : 0) | (opener == TO_SANDBOX ? ROOT_INBOUND : 0);
-	__u32 port = opener == TO_SANDBOX ? flow->local_port : flow->remote_port;
+	__u32 edge = edge_at(t->diagram, NODE_ROOT, root);
+
+	edge = descend(t->diagram, edge, bpf_ntohl(flow->remote.words[0]), 8);
+	for (int i = 1; i < 4 && flow->ipv6 && !(edge & LEAF); i++)
+		edge = descend(t->diagram, edge, bpf_ntohl(flow->remote.words[i]), 8);
+	return descend(t->diagram, edge, t->service, 5);
+}
+
+__noinline __u32 service_of(const struct flow_key *flow, enum direction opener)
+{
 	__u32 transport = TRANSPORT_OTHER;
-	__u32 edge;
 
-	edge = descend(diagram, NODE_ROOT, root << 28, 1);
-	for (int i = 0; i < (flow->ipv6 ? 4 : 1) && !(edge & LEAF); i++)
-		edge = descend(diagram, edge, bpf_ntohl(flow->remote.words[i]), 8);
-
+	if (!flow)
+		return transport << 28;
 	if (flow->protocol == PROTO_TCP)
 		transport = TRANSPORT_TCP;
 	else if (flow->protocol == PROTO_UDP)
 		transport = TRANSPORT_UDP;
 	else if (is_icmp(flow))
 		transport = TRANSPORT_ICMP;
-	edge = descend(diagram, edge, transport << 28 | port << 12, 5);
-	return edge & LEAF ? edge : denial(REASON_NO_RULE);
+	return transport << 28 | (opener == TO_SANDBOX ? flow->local_port : flow->remote_port) << 12;
+}
+
+// Looks up a flow that was opened in the given direction. It is the one reading of the sandbox's policy for a verdict.
+static __always_inline bool start_trial(struct trial *t, __u32 sandbox, const struct flow_key *flow,
+					enum direction opener)
+{
+	__u32 root = (flow->ipv6 ? ROOT_IPV6 : 0) | (opener == TO_SANDBOX ? ROOT_INBOUND : 0);
+
+	t->diagram = bpf_map_lookup_elem(&diagrams, &sandbox);
+	if (!t->diagram)
+		return false;
+	t->service = service_of(flow, opener);
+	t->fallback = edge_at(t->diagram, NODE_HEADER, opener == TO_SANDBOX ? HEADER_INGRESS : HEADER_EGRESS);
+	t->address.denial = claim_on_address(t, flow, ROOT_DENIALS | root);
+	t->address.grant = claim_on_address(t, flow, ROOT_GRANTS | root);
+	t->private = claim_of(claim_on_address(t, flow, ROOT_PRIVATE | root));
+	return true;
+}
+
+// Turns the highest claims into a verdict.
+__noinline __u32 settle(__u32 denied, __u32 granted, __u32 fallback)
+{
+	__u32 by_rule = LEAF | REASON_RULE << LEAF_REASON_SHIFT;
+	__u32 refused = LEAF | LEAF_DENIED | (fallback & LEAF_AUDITED);
+	__u32 leaf = by_rule | (~granted & LEAF_RULE_MASK);
+
+	switch (claim_of(granted)) {
+	case CLAIM_GRANTED:
+		break;
+	case CLAIM_TLS:
+		leaf |= INSPECT_TLS << LEAF_INSPECT_SHIFT;
+		break;
+	case CLAIM_HTTP:
+		leaf |= INSPECT_HTTP << LEAF_INSPECT_SHIFT;
+		break;
+	case CLAIM_PROXY:
+		leaf |= INSPECT_CONNECT << LEAF_INSPECT_SHIFT;
+		break;
+	case CLAIM_PRIVATE:
+		leaf = refused | REASON_PRIVATE_ADDRESS << LEAF_REASON_SHIFT;
+		break;
+	case CLAIM_PEER:
+		leaf = refused | REASON_WRONG_PORT << LEAF_REASON_SHIFT;
+		break;
+	case CLAIM_NOT_RESOLVER:
+		leaf = refused | REASON_NOT_RESOLVER << LEAF_REASON_SHIFT;
+		break;
+	default:
+		leaf = refused | reason_of(fallback) << LEAF_REASON_SHIFT;
+	}
+
+	by_rule |= LEAF_DENIED | (~denied & LEAF_RULE_MASK);
+	if (claim_of(denied) == CLAIM_DENIAL)
+		return by_rule;
+	// An audited denial lifts neither an enforced one nor an inspection.
+	if (claim_of(denied) == CLAIM_AUDITED_DENIAL && !blocks(leaf))
+		return by_rule | LEAF_AUDITED | (leaf & LEAF_INSPECT);
+	return leaf;
+}
+
+static __always_inline __u32 verdict_without_name(const struct trial *t)
+{
+	return settle(t->address.denial, t->address.grant, t->fallback);
+}
+
+// The section's default verdict, for another reason.
+static __always_inline __u32 fall_back(const struct trial *t, enum reason reason)
+{
+	return denial(reason) | (t->fallback & LEAF_AUDITED);
 }

@@ -3,17 +3,9 @@
 // sends only packets that will be read as they were judged.
 #pragma once
 
+#include "dhcp.h"
 #include "packet.h"
 #include "skb.h"
-
-static __always_inline bool is_own_mac(const struct link *link, const __u8 *mac)
-{
-	__u8 differs = 0;
-
-	for (int i = 0; i < 6; i++)
-		differs |= link->mac[i] ^ mac[i];
-	return !differs;
-}
 
 static __always_inline bool is_own_address(const struct link *link, const struct address *a, bool ipv6)
 {
@@ -143,6 +135,8 @@ static __always_inline enum screening screen(struct __sk_buff *skb, const struct
 		s = screen_icmp(skb, link, p, d);
 	if (s != CONTINUE)
 		return s;
+	if (is_dhcp(link, p, d))
+		return screen_dhcp(skb, link, p, d);
 	if (!is_own_address(link, &p->flow.local, p->flow.ipv6))
 		return d == FROM_SANDBOX ? DROP_SPOOFED : DROP_QUIETLY;
 	if (p->fragment != WHOLE && p->flow.protocol == PROTO_UDP && p->flow.remote_port == DNS_PORT)

@@ -46,6 +46,13 @@ enum direction {
 	TO_SANDBOX,
 };
 
+#define MAX_RESOLVERS 4
+
+struct resolver {
+	struct address address;
+	__u32 ipv6;
+};
+
 struct link {
 	// User space sets these.
 	__u64 stream_idle;
@@ -55,13 +62,18 @@ struct link {
 	struct address ipv4;
 	struct address ipv6;
 	struct address link_local;
+	struct address gateway4;
 	struct address gateway6;
 	__u8 mac[6];
-	__u16 reserved;
+	__u16 resolver_count;
+	struct resolver resolvers[MAX_RESOLVERS];
+	__u16 relay_ports[MAX_RESOLVERS]; // on the gateway, in host order; 0 if nothing listens
 
 	// The programs keep these.
 	__u64 reset_clock;
 	__u64 error_clock;
+	__u64 lookup_clock;
+	__u64 sweep_clock;
 	struct datagram datagrams[2][DATAGRAM_SLOTS];
 };
 
@@ -86,6 +98,32 @@ struct name {
 	__u8 len;
 };
 
+// An address that a name resolved to.
+struct grant_request {
+	struct address address;
+	__u32 ipv6;
+	__u32 ttl; // in seconds
+};
+
+// The programs that network.c hands packets to.
+enum stage {
+	STAGE_QUERY,
+	STAGE_ANSWER,
+	STAGE_RELAY_OUT,
+	STAGE_RELAY_IN,
+	STAGE_INSPECT_OUT,
+	STAGE_INSPECT_IN,
+	STAGE_COUNT,
+};
+
+// Where a flow must show an allowed name.
+enum inspection {
+	INSPECT_NONE,
+	INSPECT_HTTP,
+	INSPECT_TLS,
+	INSPECT_CONNECT,
+};
+
 // The text of a name may follow it. A RECORD_LOOKUP has this form too.
 struct connection_record {
 	struct record_header header;
@@ -106,9 +144,28 @@ struct node {
 
 enum diagram {
 	NODE_HEADER = 0,
+	HEADER_DIGEST = 1,
+	HEADER_AUTOMATON = 3,
+	HEADER_START = 4,
+	HEADER_EGRESS = 5,
+	HEADER_INGRESS = 6,
+
 	NODE_ROOT = 1,
 	ROOT_IPV6 = 1,
 	ROOT_INBOUND = 2,
+	ROOT_DENIALS = 0,
+	ROOT_GRANTS = 4,
+	ROOT_PRIVATE = 8,
+	ROOT_OTHER_HOST = 12,
+
+	HOST_DENIALS = 0,
+	HOST_GRANTS = 1,
+	HOST_PRIVATE_GRANTS = 2,
+	HOST_LOOKUP = 3,
+
+	COLUMN_OTHER_LABEL = 128,
+	COLUMN_HOST = 129,
+	CELL_COLUMN_BITS = 8,
 
 	TRANSPORT_TCP = 0,
 	TRANSPORT_UDP = 1,
@@ -120,5 +177,19 @@ enum diagram {
 	LEAF_AUDITED = 1 << 29,
 	LEAF_REASON_SHIFT = 22,
 	LEAF_REASON_MASK = 0x7f,
-	LEAF_RULE_MASK = (1 << LEAF_REASON_SHIFT) - 1,
+	LEAF_INSPECT_SHIFT = 20,
+	LEAF_INSPECT = 3 << LEAF_INSPECT_SHIFT,
+	LEAF_RULE_MASK = (1 << LEAF_INSPECT_SHIFT) - 1,
+
+	CLAIM_SHIFT = 20,
+	CLAIM_NONE = 0,
+	CLAIM_PRIVATE = 1,
+	CLAIM_PEER = 2,
+	CLAIM_TLS = 3,
+	CLAIM_HTTP = 4,
+	CLAIM_GRANTED = 5,
+	CLAIM_PROXY = 6,
+	CLAIM_NOT_RESOLVER = 7,
+	CLAIM_AUDITED_DENIAL = 8,
+	CLAIM_DENIAL = 9,
 };

@@ -99,9 +99,6 @@ func (c *policyCheck) fill() error {
 		return err
 	}
 	c.TableBytes = 8 * len(compiled)
-	if len(c.Refused) == 0 {
-		// The network compiler fails on the rules that run refuses, and those are valid.
-		_, err = p.Network(policies.Host{})
-	}
+	_, err = p.Network(policies.Host{})
 	return err
 }

@@ -65,20 +65,49 @@ type NetworkCounts struct {
 type NetworkDiagram uint32
 
 const (
-	NetworkDiagramNODE_HEADER       NetworkDiagram = 0
-	NetworkDiagramNODE_ROOT         NetworkDiagram = 1
-	NetworkDiagramROOT_IPV6         NetworkDiagram = 1
-	NetworkDiagramROOT_INBOUND      NetworkDiagram = 2
-	NetworkDiagramTRANSPORT_TCP     NetworkDiagram = 0
-	NetworkDiagramTRANSPORT_UDP     NetworkDiagram = 1
-	NetworkDiagramTRANSPORT_ICMP    NetworkDiagram = 2
-	NetworkDiagramTRANSPORT_OTHER   NetworkDiagram = 3
-	NetworkDiagramLEAF              NetworkDiagram = 2147483648
-	NetworkDiagramLEAF_DENIED       NetworkDiagram = 1073741824
-	NetworkDiagramLEAF_AUDITED      NetworkDiagram = 536870912
-	NetworkDiagramLEAF_REASON_SHIFT NetworkDiagram = 22
-	NetworkDiagramLEAF_REASON_MASK  NetworkDiagram = 127
-	NetworkDiagramLEAF_RULE_MASK    NetworkDiagram = 4194303
+	NetworkDiagramNODE_HEADER          NetworkDiagram = 0
+	NetworkDiagramHEADER_DIGEST        NetworkDiagram = 1
+	NetworkDiagramHEADER_AUTOMATON     NetworkDiagram = 3
+	NetworkDiagramHEADER_START         NetworkDiagram = 4
+	NetworkDiagramHEADER_EGRESS        NetworkDiagram = 5
+	NetworkDiagramHEADER_INGRESS       NetworkDiagram = 6
+	NetworkDiagramNODE_ROOT            NetworkDiagram = 1
+	NetworkDiagramROOT_IPV6            NetworkDiagram = 1
+	NetworkDiagramROOT_INBOUND         NetworkDiagram = 2
+	NetworkDiagramROOT_DENIALS         NetworkDiagram = 0
+	NetworkDiagramROOT_GRANTS          NetworkDiagram = 4
+	NetworkDiagramROOT_PRIVATE         NetworkDiagram = 8
+	NetworkDiagramROOT_OTHER_HOST      NetworkDiagram = 12
+	NetworkDiagramHOST_DENIALS         NetworkDiagram = 0
+	NetworkDiagramHOST_GRANTS          NetworkDiagram = 1
+	NetworkDiagramHOST_PRIVATE_GRANTS  NetworkDiagram = 2
+	NetworkDiagramHOST_LOOKUP          NetworkDiagram = 3
+	NetworkDiagramCOLUMN_OTHER_LABEL   NetworkDiagram = 128
+	NetworkDiagramCOLUMN_HOST          NetworkDiagram = 129
+	NetworkDiagramCELL_COLUMN_BITS     NetworkDiagram = 8
+	NetworkDiagramTRANSPORT_TCP        NetworkDiagram = 0
+	NetworkDiagramTRANSPORT_UDP        NetworkDiagram = 1
+	NetworkDiagramTRANSPORT_ICMP       NetworkDiagram = 2
+	NetworkDiagramTRANSPORT_OTHER      NetworkDiagram = 3
+	NetworkDiagramLEAF                 NetworkDiagram = 2147483648
+	NetworkDiagramLEAF_DENIED          NetworkDiagram = 1073741824
+	NetworkDiagramLEAF_AUDITED         NetworkDiagram = 536870912
+	NetworkDiagramLEAF_REASON_SHIFT    NetworkDiagram = 22
+	NetworkDiagramLEAF_REASON_MASK     NetworkDiagram = 127
+	NetworkDiagramLEAF_INSPECT_SHIFT   NetworkDiagram = 20
+	NetworkDiagramLEAF_INSPECT         NetworkDiagram = 3145728
+	NetworkDiagramLEAF_RULE_MASK       NetworkDiagram = 1048575
+	NetworkDiagramCLAIM_SHIFT          NetworkDiagram = 20
+	NetworkDiagramCLAIM_NONE           NetworkDiagram = 0
+	NetworkDiagramCLAIM_PRIVATE        NetworkDiagram = 1
+	NetworkDiagramCLAIM_PEER           NetworkDiagram = 2
+	NetworkDiagramCLAIM_TLS            NetworkDiagram = 3
+	NetworkDiagramCLAIM_HTTP           NetworkDiagram = 4
+	NetworkDiagramCLAIM_GRANTED        NetworkDiagram = 5
+	NetworkDiagramCLAIM_PROXY          NetworkDiagram = 6
+	NetworkDiagramCLAIM_NOT_RESOLVER   NetworkDiagram = 7
+	NetworkDiagramCLAIM_AUDITED_DENIAL NetworkDiagram = 8
+	NetworkDiagramCLAIM_DENIAL         NetworkDiagram = 9
 )
 
 type NetworkDirection uint32
@@ -86,6 +115,100 @@ type NetworkDirection uint32
 const (
 	NetworkDirectionFROM_SANDBOX NetworkDirection = 0
 	NetworkDirectionTO_SANDBOX   NetworkDirection = 1
+)
+
+type NetworkFlowDraft struct {
+	_     structs.HostLayout
+	Words [53]uint64
+}
+
+type NetworkGrantDraft struct {
+	_     structs.HostLayout
+	Grant struct {
+		_        structs.HostLayout
+		Ticket   uint64
+		Deadline uint64
+		Peer     struct {
+			_       structs.HostLayout
+			Address struct {
+				_     structs.HostLayout
+				Words [4]uint32
+			}
+			Ipv6 uint32
+		}
+		Reserved uint32
+		Name     struct {
+			_    structs.HostLayout
+			Text [255]uint8
+			Len  uint8
+		}
+	}
+	None struct {
+		_     structs.HostLayout
+		Slots [16]uint64
+	}
+}
+
+type NetworkGrantQueue struct {
+	_      structs.HostLayout
+	Issued uint64
+	Grace  uint64
+	Quota  uint64
+}
+
+type NetworkHandoff struct {
+	_      structs.HostLayout
+	Link   NetworkLinkKey
+	Packet struct {
+		_    structs.HostLayout
+		Flow struct {
+			_     structs.HostLayout
+			Local struct {
+				_     structs.HostLayout
+				Words [4]uint32
+			}
+			Remote struct {
+				_     structs.HostLayout
+				Words [4]uint32
+			}
+			LocalPort  uint16
+			RemotePort uint16
+			Protocol   uint8
+			Ipv6       uint8
+			Reserved   uint16
+		}
+		Tcp struct {
+			_            structs.HostLayout
+			Source       uint16
+			Destination  uint16
+			Sequence     uint32
+			Acknowledged uint32
+			Words        uint8
+			Flags        uint8
+			Window       uint16
+			Checksum     uint16
+			Urgent       uint16
+		}
+		Len        uint32
+		Transport  uint32
+		End        uint32
+		FragmentId uint32
+		Fragment   uint8
+		HopLimit   uint8
+		Addressed  uint8
+		_          [1]byte
+	}
+	Resolver uint32
+	_        [4]byte
+}
+
+type NetworkInspection uint32
+
+const (
+	NetworkInspectionINSPECT_NONE    NetworkInspection = 0
+	NetworkInspectionINSPECT_HTTP    NetworkInspection = 1
+	NetworkInspectionINSPECT_TLS     NetworkInspection = 2
+	NetworkInspectionINSPECT_CONNECT NetworkInspection = 3
 )
 
 type NetworkLink struct {
@@ -106,15 +229,30 @@ type NetworkLink struct {
 		_     structs.HostLayout
 		Words [4]uint32
 	}
+	Gateway4 struct {
+		_     structs.HostLayout
+		Words [4]uint32
+	}
 	Gateway6 struct {
 		_     structs.HostLayout
 		Words [4]uint32
 	}
-	Mac        [6]uint8
-	Reserved   uint16
-	ResetClock uint64
-	ErrorClock uint64
-	Datagrams  [2][32]struct {
+	Mac           [6]uint8
+	ResolverCount uint16
+	Resolvers     [4]struct {
+		_       structs.HostLayout
+		Address struct {
+			_     structs.HostLayout
+			Words [4]uint32
+		}
+		Ipv6 uint32
+	}
+	RelayPorts  [4]uint16
+	ResetClock  uint64
+	ErrorClock  uint64
+	LookupClock uint64
+	SweepClock  uint64
+	Datagrams   [2][32]struct {
 		_    structs.HostLayout
 		Flow struct {
 			_     structs.HostLayout
@@ -145,15 +283,62 @@ type NetworkLinkKey struct {
 	Reserved        uint32
 }
 
+type NetworkNamedRecord struct {
+	_      structs.HostLayout
+	Record NetworkConnectionRecord
+	Name   struct {
+		_    structs.HostLayout
+		Text [255]uint8
+		Len  uint8
+	}
+}
+
+type NetworkRuling struct {
+	_      structs.HostLayout
+	Digest uint64
+	Name   struct {
+		_    structs.HostLayout
+		Text [255]uint8
+		Len  uint8
+	}
+	Candidate struct {
+		_    structs.HostLayout
+		Text [255]uint8
+		Len  uint8
+	}
+}
+
+type NetworkStage uint32
+
+const (
+	NetworkStageSTAGE_QUERY       NetworkStage = 0
+	NetworkStageSTAGE_ANSWER      NetworkStage = 1
+	NetworkStageSTAGE_RELAY_OUT   NetworkStage = 2
+	NetworkStageSTAGE_RELAY_IN    NetworkStage = 3
+	NetworkStageSTAGE_INSPECT_OUT NetworkStage = 4
+	NetworkStageSTAGE_INSPECT_IN  NetworkStage = 5
+	NetworkStageSTAGE_COUNT       NetworkStage = 6
+)
+
 // Names of all BPF objects in the ELF.
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
+	NetworkMapAddressTables        = "address_tables"
 	NetworkMapCounts               = "counts"
 	NetworkMapDiagrams             = "diagrams"
 	NetworkMapEvents               = "events"
+	NetworkMapFlowDrafts           = "flow_drafts"
 	NetworkMapFlowTables           = "flow_tables"
+	NetworkMapGrantDrafts          = "grant_drafts"
+	NetworkMapGrantQueues          = "grant_queues"
+	NetworkMapGrantTables          = "grant_tables"
+	NetworkMapHandoff              = "handoff"
 	NetworkMapLinks                = "links"
+	NetworkMapNamedRecords         = "named_records"
+	NetworkMapOpeningTables        = "opening_tables"
+	NetworkMapRulings              = "rulings"
+	NetworkMapStages               = "stages"
 	NetworkProgEndFlows            = "end_flows"
 	NetworkProgFromSandbox         = "from_sandbox"
 	NetworkProgToSandbox           = "to_sandbox"
@@ -162,6 +347,11 @@ const (
 	NetworkVarDirectionType        = "direction_type"
 	NetworkVarFlowKeyType          = "flow_key_type"
 	NetworkVarFlowType             = "flow_type"
+	NetworkVarGrantType            = "grant_type"
+	NetworkVarInspectionType       = "inspection_type"
+	NetworkVarPeerType             = "peer_type"
+	NetworkVarStageType            = "stage_type"
+	NetworkVarTicketsType          = "tickets_type"
 )
 
 // LoadNetwork returns the embedded CollectionSpec for Network.
@@ -215,11 +405,21 @@ type NetworkProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type NetworkMapSpecs struct {
-	Counts     *ebpf.MapSpec `ebpf:"counts"`
-	Diagrams   *ebpf.MapSpec `ebpf:"diagrams"`
-	Events     *ebpf.MapSpec `ebpf:"events"`
-	FlowTables *ebpf.MapSpec `ebpf:"flow_tables"`
-	Links      *ebpf.MapSpec `ebpf:"links"`
+	AddressTables *ebpf.MapSpec `ebpf:"address_tables"`
+	Counts        *ebpf.MapSpec `ebpf:"counts"`
+	Diagrams      *ebpf.MapSpec `ebpf:"diagrams"`
+	Events        *ebpf.MapSpec `ebpf:"events"`
+	FlowDrafts    *ebpf.MapSpec `ebpf:"flow_drafts"`
+	FlowTables    *ebpf.MapSpec `ebpf:"flow_tables"`
+	GrantDrafts   *ebpf.MapSpec `ebpf:"grant_drafts"`
+	GrantQueues   *ebpf.MapSpec `ebpf:"grant_queues"`
+	GrantTables   *ebpf.MapSpec `ebpf:"grant_tables"`
+	Handoff       *ebpf.MapSpec `ebpf:"handoff"`
+	Links         *ebpf.MapSpec `ebpf:"links"`
+	NamedRecords  *ebpf.MapSpec `ebpf:"named_records"`
+	OpeningTables *ebpf.MapSpec `ebpf:"opening_tables"`
+	Rulings       *ebpf.MapSpec `ebpf:"rulings"`
+	Stages        *ebpf.MapSpec `ebpf:"stages"`
 }
 
 // NetworkVariableSpecs contains global variables before they are loaded into the kernel.
@@ -231,6 +431,11 @@ type NetworkVariableSpecs struct {
 	DirectionType        *ebpf.VariableSpec `ebpf:"direction_type"`
 	FlowKeyType          *ebpf.VariableSpec `ebpf:"flow_key_type"`
 	FlowType             *ebpf.VariableSpec `ebpf:"flow_type"`
+	GrantType            *ebpf.VariableSpec `ebpf:"grant_type"`
+	InspectionType       *ebpf.VariableSpec `ebpf:"inspection_type"`
+	PeerType             *ebpf.VariableSpec `ebpf:"peer_type"`
+	StageType            *ebpf.VariableSpec `ebpf:"stage_type"`
+	TicketsType          *ebpf.VariableSpec `ebpf:"tickets_type"`
 }
 
 // NetworkObjects contains all objects after they have been loaded into the kernel.
@@ -253,20 +458,40 @@ func (o *NetworkObjects) Close() error {
 //
 // It can be passed to LoadNetworkObjects or ebpf.CollectionSpec.LoadAndAssign.
 type NetworkMaps struct {
-	Counts     *ebpf.Map `ebpf:"counts"`
-	Diagrams   *ebpf.Map `ebpf:"diagrams"`
-	Events     *ebpf.Map `ebpf:"events"`
-	FlowTables *ebpf.Map `ebpf:"flow_tables"`
-	Links      *ebpf.Map `ebpf:"links"`
+	AddressTables *ebpf.Map `ebpf:"address_tables"`
+	Counts        *ebpf.Map `ebpf:"counts"`
+	Diagrams      *ebpf.Map `ebpf:"diagrams"`
+	Events        *ebpf.Map `ebpf:"events"`
+	FlowDrafts    *ebpf.Map `ebpf:"flow_drafts"`
+	FlowTables    *ebpf.Map `ebpf:"flow_tables"`
+	GrantDrafts   *ebpf.Map `ebpf:"grant_drafts"`
+	GrantQueues   *ebpf.Map `ebpf:"grant_queues"`
+	GrantTables   *ebpf.Map `ebpf:"grant_tables"`
+	Handoff       *ebpf.Map `ebpf:"handoff"`
+	Links         *ebpf.Map `ebpf:"links"`
+	NamedRecords  *ebpf.Map `ebpf:"named_records"`
+	OpeningTables *ebpf.Map `ebpf:"opening_tables"`
+	Rulings       *ebpf.Map `ebpf:"rulings"`
+	Stages        *ebpf.Map `ebpf:"stages"`
 }
 
 func (m *NetworkMaps) Close() error {
 	return _NetworkClose(
+		m.AddressTables,
 		m.Counts,
 		m.Diagrams,
 		m.Events,
+		m.FlowDrafts,
 		m.FlowTables,
+		m.GrantDrafts,
+		m.GrantQueues,
+		m.GrantTables,
+		m.Handoff,
 		m.Links,
+		m.NamedRecords,
+		m.OpeningTables,
+		m.Rulings,
+		m.Stages,
 	)
 }
 
@@ -279,6 +504,11 @@ type NetworkVariables struct {
 	DirectionType        *ebpf.Variable `ebpf:"direction_type"`
 	FlowKeyType          *ebpf.Variable `ebpf:"flow_key_type"`
 	FlowType             *ebpf.Variable `ebpf:"flow_type"`
+	GrantType            *ebpf.Variable `ebpf:"grant_type"`
+	InspectionType       *ebpf.Variable `ebpf:"inspection_type"`
+	PeerType             *ebpf.Variable `ebpf:"peer_type"`
+	StageType            *ebpf.Variable `ebpf:"stage_type"`
+	TicketsType          *ebpf.Variable `ebpf:"tickets_type"`
 }
 
 // NetworkPrograms contains all programs after they have been loaded into the kernel.

@@ -115,14 +115,19 @@ type probe struct {
 }
 
 func (s *sandbox) probe(t testing.TB) probe {
+	return probe{s.guest(t), s.programOn(t, ebpf.AttachTCXIngress, netlink.HANDLE_MIN_INGRESS)}
+}
+
+// programOn opens the first program on a hook of the link, which is named both for tcx and for clsact.
+func (s *sandbox) programOn(t testing.TB, tcx ebpf.AttachType, parent uint32) *ebpf.Program {
 	index := s.Identity().Index
 	var id ebpf.ProgramID
 	in(t, s.rig.host, func() error {
-		if found, err := link.QueryPrograms(link.QueryOptions{Target: index, Attach: ebpf.AttachTCXIngress}); err == nil {
+		if found, err := link.QueryPrograms(link.QueryOptions{Target: index, Attach: tcx}); err == nil {
 			id = found.Programs[0].ID
 			return nil
 		}
-		filters, err := netlink.FilterList(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: index}}, netlink.HANDLE_MIN_INGRESS)
+		filters, err := netlink.FilterList(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: index}}, parent)
 		if err == nil {
 			id = ebpf.ProgramID(as[*netlink.BpfFilter](t, filters[0]).Id)
 		}
@@ -131,7 +136,7 @@ func (s *sandbox) probe(t testing.TB) probe {
 	program, err := ebpf.NewProgramFromID(id)
 	must(t, err)
 	closeLater(t, program)
-	return probe{s.guest(t), program}
+	return program
 }
 
 // runOptions has a frame arrive on a link of the caller's namespace.

@@ -122,15 +122,14 @@ func TestKernelAgreesWithTheEvaluator(t *testing.T) {
 		compiled, err := s.policy.Network(host)
 		must(t, err)
 		must(t, s.SetNetwork(compiled))
-		evaluator, err := s.policy.NetworkEvaluator(host)
-		must(t, err)
+		evaluator := s.policy.ConnectionEvaluator(host)
 
 		p := s.probe(t)
 		var flows []table.Flow
 		for id := range uint16(packets) {
 			flow, frame := g.opening(p.guest, 1000+id)
 			flows = append(flows, flow)
-			want := evaluator.Decide(flow)
+			want := evaluator.Decide(policies.Connection{Flow: flow})
 			if action := p.run(t, frame); (action == passed) != (!want.Denied || want.Audited) {
 				t.Fatalf("for %+v the program returned %d, want %+v under\n%s", flow, action, want, text)
 			}
@@ -142,7 +141,7 @@ func TestKernelAgreesWithTheEvaluator(t *testing.T) {
 		for i, e := range events {
 			v := e.GetVerdict()
 			got := table.Verdict{Denied: v.GetAction() == api.Action_ACTION_DENY, Audited: v.GetAudited(), Reason: v.GetReason(), Rule: v.GetRuleIndex()}
-			if want := evaluator.Decide(flows[i]); got != want {
+			if want := evaluator.Decide(policies.Connection{Flow: flows[i]}).Verdict; got != want {
 				t.Fatalf("for %+v the kernel reports %+v, want %+v under\n%s", flows[i], got, want, text)
 			}
 			got.Rule = 0

@@ -31,6 +31,11 @@ func TestScreening(t *testing.T) {
 	advertise := func(target netip.Addr, mac net.HardwareAddr) []byte {
 		return icmp6(own6, addr("fe80::1"), 136, target.AsSlice(), []byte{2, 1}, mac)
 	}
+	dhcp := func(from, to netip.Addr, operation byte, mac net.HardwareAddr) []byte {
+		message := slices.Concat([]byte{operation, 1, 6, 0}, make([]byte, 24), mac, make([]byte, 206))
+		return p.frame(from, to, udp, datagram(68, 67, string(message)))
+	}
+	nobody, everybody := netip.IPv4Unspecified(), addr("255.255.255.255")
 	extension := func(next uint8) []byte { return []byte{next, 0, 1, 4, 0, 0, 0, 0} }
 	firstFragment := func(next uint8) []byte { return []byte{next, 0, 0, 1, 0, 0, 0, 5} }
 
@@ -44,6 +49,11 @@ func TestScreening(t *testing.T) {
 		"own solicitation":           {solicit(own6, solicited, own.MAC), passed, quiet},
 		"link-local solicitation":    {solicit(linkLocal, own.Gateway6, own.MAC), passed, quiet},
 		"own advertisement":          {advertise(own6, own.MAC), passed, quiet},
+		"DHCP discovery":             {dhcp(nobody, everybody, 1, own.MAC), passed, quiet},
+		"DHCP renewal":               {dhcp(own4, own.Gateway4, 1, own.MAC), passed, quiet},
+		"DHCP for another MAC":       {dhcp(nobody, everybody, 1, stranger), dropped, spoofed},
+		"DHCP off the link":          {dhcp(nobody, v4.good, 1, own.MAC), dropped, spoofed},
+		"DHCP offer":                 {dhcp(own4, everybody, 2, own.MAC), dropped, bad},
 		"plain IPv4":                 {udp4, passed, api.Reason_REASON_NO_RULE},
 		"plain IPv6":                 {udp6, passed, api.Reason_REASON_NO_RULE},
 		"ARP probe":                  {p.arp(own.MAC, netip.IPv4Unspecified()), dropped, quiet},

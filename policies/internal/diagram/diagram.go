@@ -5,8 +5,6 @@
 package diagram
 
 import (
-	"crypto/sha256"
-	"encoding/binary"
 	"errors"
 
 	"github.com/palisade-sandbox/palisade/internal/table"
@@ -159,33 +157,33 @@ func (b *Builder) open(e table.Edge) table.Node {
 	return b.nodes[e]
 }
 
-// Finish lays out root and all that it leads to. It returns ErrTooLarge if any
-// earlier call ran out of room.
-func (b *Builder) Finish(root table.Node) (table.Network, error) {
+// Finish lays out root and others, and all that they lead to, after an empty header.
+// It changes others to their new places. It returns ErrTooLarge if any earlier call ran out of room.
+func (b *Builder) Finish(root table.Node, others []table.Edge) (table.Network, error) {
 	if b.work > maxWork {
 		return nil, ErrTooLarge
 	}
 	t := table.Network{table.NodeHeader: {}, table.NodeRoot: root}
 	moved := make([]table.Edge, len(b.nodes))
-	digest := sha256.New()
-	var encoded []byte
-	for at := table.NodeRoot; at < len(t); at++ {
-		encoded = encoded[:0]
-		for i, e := range t[at] {
-			if !isLeaf(e) {
-				if moved[e] == 0 {
-					moved[e] = table.Edge(len(t))
-					t = append(t, b.nodes[e])
-				}
-				t[at][i] = moved[e]
-			}
-			encoded = binary.LittleEndian.AppendUint32(encoded, uint32(t[at][i]))
+	move := func(e table.Edge) table.Edge {
+		if isLeaf(e) {
+			return e
 		}
-		digest.Write(encoded)
+		if moved[e] == 0 {
+			moved[e] = table.Edge(len(t))
+			t = append(t, b.nodes[e])
+		}
+		return moved[e]
 	}
-	sum := digest.Sum(nil)
-	t[table.NodeHeader] = table.Node{
-		table.NetworkVersion, table.Edge(binary.LittleEndian.Uint32(sum)), table.Edge(binary.LittleEndian.Uint32(sum[4:])),
+	for i, e := range others {
+		others[i] = move(e)
+	}
+	for at := table.NodeRoot; at < len(t); at++ {
+		n := t[at]
+		for i, e := range n {
+			n[i] = move(e)
+		}
+		t[at] = n
 	}
 	return t, nil
 }

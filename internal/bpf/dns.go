@@ -1,0 +1,3 @@
+package bpf
+
+//go:generate ./bpf2go.sh -target bpfel -type grant Dns ../../bpf/net/dns.c
