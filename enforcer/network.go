@@ -141,6 +141,11 @@ func (e *Enforcer) loadNetwork() (*networkPrograms, error) {
 		return nil, fmt.Errorf("load the network programs (they need Linux 6.1 or later with BTF, and no confidentiality lockdown): %w", err)
 	}
 	e.keep(p)
+	if err := p.register(stagePrograms{
+		bpf.NetworkStageSTAGE_JUDGE: p.Judge, bpf.NetworkStageSTAGE_FROM_SANDBOX: p.FromSandbox, bpf.NetworkStageSTAGE_TO_SANDBOX: p.ToSandbox,
+	}); err != nil {
+		return nil, fmt.Errorf("register the network programs: %w", err)
+	}
 	if err := e.pin(p.Stages, "stages"); err != nil {
 		return nil, err
 	}

@@ -15,6 +15,15 @@ import (
 // stagePrograms gives an object's programs their places among the stages.
 type stagePrograms map[bpf.NetworkStage]*ebpf.Program
 
+func (p *networkPrograms) register(programs stagePrograms) error {
+	for stage, program := range programs {
+		if err := p.Stages.Put(uint32(stage), program); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // prepareStages loads what the sandbox needs beyond flow tracking, and gives it
 // its tables. It runs before each link is added and each policy is put in force.
 func (s *Sandbox) prepareStages(l table.Link, policy table.Network) error {
@@ -50,10 +59,8 @@ func loadStage[T any, P interface {
 		if err := s.enforcer.loadBeside(p, read, objects); err != nil {
 			return nil, fmt.Errorf("load the %s programs: %w", name, err)
 		}
-		for stage, program := range programs(objects) {
-			if err := p.Stages.Put(uint32(stage), program); err != nil {
-				return nil, fmt.Errorf("register the %s programs: %w", name, err)
-			}
+		if err := p.register(programs(objects)); err != nil {
+			return nil, fmt.Errorf("register the %s programs: %w", name, err)
 		}
 		return objects, nil
 	}))

@@ -1,141 +1,83 @@
 // SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only)
-// Judges a flow by its address and by the names that the sandbox looked up for it.
+// Opens and ends flows as the policy says.
 #pragma once
 
-#include "names.h"
+#include "flow.h"
+#include "judge.h"
 
-// The outcome of judging a flow, apart from the leaf.
-struct ruling {
-	__u64 digest;	       // of the policy
-	struct name name;      // that the verdict is for; empty if there is none
-	struct name candidate; // scratch
+enum admission {
+	DROPPED,
+	REFUSED, // the packet is owed an answer
+	ADMITTED,
+	LET_BY, // without a flow
 };
 
-struct {
-	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-	__uint(max_entries, 1);
-	__type(key, __u32);
-	__type(value, struct ruling);
-} rulings SEC(".maps");
-
-static __always_inline struct ruling *last_ruling(void)
+// Judges a packet that belongs to no flow, and opens one unless it is refused.
+__noinline int admit(const struct link *link, const struct packet *p, enum direction d, int relayed)
 {
-	__u32 zero = 0;
+	struct ruling *ruling = last_ruling();
+	struct flow *fresh = draft_flow();
+	__u32 leaf = LEAF;
+	int opening;
 
-	return bpf_map_lookup_elem(&rulings, &zero);
-}
-
-// Orders the verdicts for the names of one address: what passes first, then what inspects least, then the newest.
-__noinline __u64 merit(__u32 leaf, __u64 ticket)
-{
-	__u64 outcome = blocks(leaf) ? 1 : leaf & LEAF_DENIED ? 2 : 3;
-
-	return outcome << 62 | (__u64)(INSPECT_CONNECT - inspection_of(leaf)) << 60 | ticket;
-}
-
-struct name_search {
-	struct trial trial;
-	struct grants g;
-	struct tickets *tickets;
-	struct ruling *ruling;
-	__u64 merit;
-	__u32 leaf;
-};
-
-static long consider_name(__u32 slot, struct name_search *s)
-{
-	__u64 ticket = s->tickets->slots[slot % NAMES_PER_ADDRESS];
-	struct grant *grant = find_grant(&s->g, ticket);
-	__u64 worth;
-	__u32 leaf;
-
-	if (!grant || grant->deadline < bpf_ktime_get_boot_ns())
-		return 0;
-	// The memory of a displaced grant is reused at once.
-	copy_name(&s->ruling->candidate, &grant->name);
-	if (*(volatile __u64 *)&grant->ticket != ticket)
-		return 0;
-	leaf = verdict_for_host(&s->trial, find_host(s->trial.diagram, &s->ruling->candidate));
-	worth = merit(leaf, ticket);
-	if (worth > s->merit) {
-		s->merit = worth;
-		s->leaf = leaf;
-		copy_name(&s->ruling->name, &s->ruling->candidate);
+	if (!link || !p || !ruling || !fresh)
+		return DROPPED;
+	// Stragglers of a closed connection. The sandbox may take one up in the middle, as after long silence.
+	if (p->flow.protocol == PROTO_TCP && (d == TO_SANDBOX ? relayed || !is_syn(p) : p->tcp.flags & TCP_RST))
+		return DROPPED;
+	ruling->name.len = 0;
+	if (!relayed)
+		leaf = judge_flow(link->sandbox, &p->flow, d);
+	// But an inspection needs the start of the stream.
+	if (inspection_of(leaf) && !is_syn(p)) {
+		leaf = egress_denial(link->sandbox, REASON_UNREADABLE_NAME);
+		if (!has_payload(p))
+			return blocks(leaf) ? REFUSED : LET_BY;
 	}
-	return 0;
+	if (!blocks(leaf)) {
+		fresh->digest = ruling->digest;
+		fresh->leaf = leaf;
+		fresh->opener = d;
+		fresh->inspection = fresh->inspecting = inspection_of(leaf);
+		fresh->relayed = relayed;
+		copy_name(&fresh->name, &ruling->name);
+		opening = open_flow(link, &p->flow);
+		if (opening == FLOW_OPENED && !relayed)
+			report_flow(link->sandbox, &p->flow, d, leaf, CONNECTION_OPENED, &ruling->name);
+		if (opening != FLOW_NOT_OPENED)
+			return ADMITTED;
+		leaf = denial(REASON_TOO_MANY_FLOWS);
+	}
+	report_flow(link->sandbox, &p->flow, d, leaf, CONNECTION_REFUSED, &ruling->name);
+	return REFUSED;
 }
 
-// Judges a new flow, and leaves the rest of the outcome in last_ruling.
-__noinline __u32 judge_flow(__u32 sandbox, const struct flow_key *key, enum direction opener)
+// Judges an open flow under a new policy, and ends it if that blocks it.
+__noinline int review(__u32 sandbox, const struct packet *p)
 {
-	struct name_search s;
-	struct peer peer;
-
-	s.ruling = last_ruling();
-	if (!s.ruling)
-		return denial(REASON_NO_RULE);
-	s.ruling->name.len = 0;
-	if (!key || !start_trial(&s.trial, sandbox, key, opener))
-		return denial(REASON_NO_RULE);
-	s.ruling->digest = digest_of(s.trial.diagram);
-	s.leaf = verdict_without_name(&s.trial);
-	s.merit = 0;
-	if (opener == TO_SANDBOX || !open_grants(&s.g, sandbox))
-		return s.leaf;
-	peer = (struct peer){ .address = key->remote, .ipv6 = key->ipv6 };
-	s.tickets = bpf_map_lookup_elem(s.g.by_peer, &peer);
-	if (s.tickets)
-		bpf_loop(NAMES_PER_ADDRESS, consider_name, &s, 0);
-	return s.leaf;
-}
-
-// Judges a flow from the sandbox by a name that it was opened under, whose grant may be gone.
-__noinline __u32 judge_kept_name(__u32 sandbox, const struct flow_key *key, const struct name *name)
-{
-	struct trial t;
-
-	if (!key || !name || !start_trial(&t, sandbox, key, FROM_SANDBOX))
-		return denial(REASON_NO_RULE);
-	return verdict_for_host(&t, find_host(t.diagram, name));
-}
-
-// An inspection can't begin in the middle of a stream.
-static __always_inline __u32 as_inspected(const struct flow *flow, __u32 leaf)
-{
-	__u32 missed;
-
-	if (!inspection_of(leaf) || inspection_of(leaf) == flow->inspection)
-		return leaf;
-	missed = egress_denial(flow->sandbox, REASON_UNREADABLE_NAME);
-	return blocks(missed) || !(leaf & LEAF_DENIED) ? missed : leaf;
-}
-
-// Judges an open flow under a new policy, and leaves the rest of the outcome in last_ruling.
-static __always_inline __u32 judge_again(const struct flow_key *key, struct flow *flow, struct ruling *ruling)
-{
-	__u32 sandbox = flow->sandbox;
-	// This comes first, so that a swap in the meantime leaves the older digest.
-	__u32 as_new = as_inspected(flow, judge_flow(sandbox, key, flow->opener));
+	struct ruling *ruling = last_ruling();
+	struct flow_key key;
+	struct flow *flow;
+	void *flows;
 	__u32 leaf;
 
-	if (flow->shown == SHOWN_TARGET) {
-		copy_name(&ruling->name, &flow->name);
-		if (blocks(as_new) || inspection_of(as_new) != INSPECT_CONNECT)
-			return as_new;
-		return flow->name.len ? judge_target(sandbox, &flow->name, flow->target.remote_port)
-				      : judge_address(sandbox, &flow->target);
+	if (!p || !ruling)
+		return DROPPED;
+	key = p->flow;
+	flow = find_flow(sandbox, &key, &flows);
+	if (!flow)
+		return ADMITTED; // it has just ended, so the packet starts afresh;
+	leaf = judge_again(&key, flow, ruling);
+	if (blocks(leaf)) {
+		report_flow(sandbox, &key, flow->opener, leaf, CONNECTION_REFUSED, &ruling->name);
+		close_flow(flows, &key, flow);
+		return REFUSED;
 	}
-	if (flow->shown == SHOWN_NAME)
-		leaf = judge_named(sandbox, key, &flow->name);
-	else if (flow->name.len)
-		leaf = judge_kept_name(sandbox, key, &flow->name);
-	else
-		return as_new;
-	leaf = as_inspected(flow, leaf);
-	// A flow that showed no name may have been meant for any of its address's.
-	if (flow->shown == SHOWN_NOTHING && blocks(leaf) && !blocks(as_new) &&
-	    (ruling->name.len || reason_of(leaf) != REASON_RULE))
-		return as_new;
-	copy_name(&ruling->name, &flow->name);
-	return leaf;
+	if (leaf & LEAF_DENIED && !(flow->leaf & LEAF_DENIED))
+		report_flow(sandbox, &key, flow->opener, leaf, CONNECTION_OPENED, &ruling->name);
+	if (flow->shown == SHOWN_NOTHING)
+		copy_name(&flow->name, &ruling->name);
+	flow->leaf = leaf;
+	flow->digest = ruling->digest;
+	return ADMITTED;
 }

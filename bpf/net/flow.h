@@ -11,17 +11,27 @@
 // For flows that nothing has answered, echoes, DNS queries and openings under inspection.
 #define BRIEF_IDLE (30 * NS_PER_SECOND)
 
-// The end of a flow has no verdict, so that each one is counted once.
-static __noinline __attribute__((unused)) void report_end(const struct flow_key *key, const struct flow *flow)
+static __always_inline struct flow *find_flow(__u32 sandbox, const struct flow_key *key, void **flows)
 {
-	struct named_record *r = start_named(flow->sandbox, key, &flow->name);
+	*flows = bpf_map_lookup_elem(&flow_tables, &sandbox);
+	return *flows ? bpf_map_lookup_elem(*flows, key) : NULL;
+}
 
-	if (!r)
-		return;
+// The end of a flow has no verdict, so that each one is counted once.
+static __always_inline void send_end(struct named_record *r, const struct flow *flow)
+{
 	r->record.traffic = flow->traffic;
 	r->record.state = CONNECTION_CLOSED;
 	r->record.inbound = flow->opener == TO_SANDBOX;
 	send_named(r);
+}
+
+static __noinline __attribute__((unused)) void report_end(const struct flow_key *key, const struct flow *flow)
+{
+	struct named_record *r = start_named(flow->sandbox, key, &flow->name);
+
+	if (r)
+		send_end(r, flow);
 }
 
 static __always_inline void report_flow(__u32 sandbox, const struct flow_key *key, enum direction opener, __u32 leaf,
@@ -37,10 +47,15 @@ static __always_inline void report_flow(__u32 sandbox, const struct flow_key *ke
 	send_named(r);
 }
 
+// A packet in each direction and the timer can all end a flow at once.
+static __always_inline bool claim_end(struct flow *flow)
+{
+	return !__sync_lock_test_and_set(&flow->closed, 1);
+}
+
 static __always_inline void close_flow(void *flows, const struct flow_key *key, struct flow *flow)
 {
-	// A packet in each direction and the timer can all get here at once.
-	if (__sync_lock_test_and_set(&flow->closed, 1))
+	if (!claim_end(flow))
 		return;
 	if (!flow->relayed)
 		report_end(key, flow);

@@ -60,7 +60,9 @@ static __always_inline __u32 judge_opening(__u32 sandbox, struct opening *o, enu
 
 	if (r->named) {
 		read_request(o, request);
-		if (request->kind == HOST_NAME)
+		if (kind == INSPECT_CONNECT && !r->port)
+			r->outcome = UNREADABLE;
+		else if (request->kind == HOST_NAME)
 			leaf = kind == INSPECT_CONNECT ? judge_target(sandbox, &r->name, r->port)
 						       : judge_named(sandbox, &o->key, &r->name);
 		else if (kind == INSPECT_CONNECT && request->kind != HOST_AMBIGUOUS)

@@ -9,6 +9,7 @@
 // possibly null, and on Linux 6.1 refuses them as map keys, so keys are copied
 // to the stack. A direction must be a constant, so each step has two copies.
 
+#include "admit.h"
 #include "reply.h"
 #include "resolvers.h"
 #include "screen.h"
@@ -30,9 +31,9 @@
 	{                                                                                                            \
 		return link && p ? track_related(link, p, d) : TRACK_DROP;                                           \
 	}                                                                                                            \
-	__noinline int name##_track(struct __sk_buff *skb, struct link *link, struct packet *p, int relayed)         \
+	__noinline int name##_track(struct __sk_buff *skb, struct link *link, struct packet *p)                      \
 	{                                                                                                            \
-		return link && p ? track(skb, link, p, d, relayed) : TRACK_DROP;                                     \
+		return link && p ? track(skb, link, p, d) : TRACK_DROP;                                              \
 	}                                                                                                            \
 	__noinline int name##_answer(struct __sk_buff *skb, struct link *link, struct packet *p)                     \
 	{                                                                                                            \
@@ -43,11 +44,22 @@
 		return guard(skb, d, name##_screen, name##_relate, name##_related, name##_track, name##_answer);     \
 	}
 
+static __always_inline int have_judged(struct __sk_buff *skb, const struct link_key *link, const struct packet *p,
+				       enum direction d, int resolver, bool related)
+{
+	struct handoff *h = handed_off();
+
+	if (!h)
+		return TC_ACT_SHOT;
+	h->direction = d;
+	h->related = related;
+	return hand_off(skb, STAGE_JUDGE, link, p, resolver);
+}
+
 typedef int step(struct __sk_buff *skb, struct link *link, struct packet *p);
 
 static __always_inline int guard(struct __sk_buff *skb, enum direction d, step screen, step relate,
-				 int related(struct link *, struct packet *),
-				 int track(struct __sk_buff *, struct link *, struct packet *, int), step answer)
+				 int related(struct link *, struct packet *), step track, step answer)
 {
 	struct link_key key = { .namespace_cookie = namespace_cookie(skb), .index = skb->ifindex };
 	struct link *link = bpf_map_lookup_elem(&links, &key);
@@ -73,8 +85,12 @@ static __always_inline int guard(struct __sk_buff *skb, enum direction d, step s
 		return TC_ACT_SHOT;
 	}
 
-	if (p.fragment == LATER_FRAGMENT || is_icmp_error(&p))
-		return relate(skb, link, &p) && related(link, &p) == TRACK_PASS ? ALLOW : TC_ACT_SHOT;
+	if (p.fragment == LATER_FRAGMENT || is_icmp_error(&p)) {
+		result = relate(skb, link, &p) ? related(link, &p) : TRACK_DROP;
+		if (result == TRACK_JUDGE)
+			return have_judged(skb, &key, &p, d, NO_RESOLVER, true);
+		return result == TRACK_PASS ? ALLOW : TC_ACT_SHOT;
+	}
 
 	if (may_be_dns(link, &p, d))
 		resolver = find_resolver(link, &p, d);
@@ -85,15 +101,15 @@ static __always_inline int guard(struct __sk_buff *skb, enum direction d, step s
 			return d == FROM_SANDBOX ? answer(skb, link, &p) : TC_ACT_SHOT;
 	}
 
-	switch (track(skb, link, &p, resolver != NO_RESOLVER)) {
+	switch (track(skb, link, &p)) {
 	case TRACK_PASS:
 		if (resolver == NO_RESOLVER)
 			return ALLOW;
 		return hand_off(skb, d == FROM_SANDBOX ? STAGE_RELAY_OUT : STAGE_RELAY_IN, &key, &p, resolver);
 	case TRACK_INSPECT:
 		return hand_off(skb, d == FROM_SANDBOX ? STAGE_INSPECT_OUT : STAGE_INSPECT_IN, &key, &p, 0);
-	case TRACK_REFUSE:
-		return answer(skb, link, &p);
+	case TRACK_JUDGE:
+		return have_judged(skb, &key, &p, d, resolver, false);
 	}
 	return TC_ACT_SHOT;
 }
@@ -101,9 +117,45 @@ static __always_inline int guard(struct __sk_buff *skb, enum direction d, step s
 GUARD(from_sandbox, FROM_SANDBOX)
 GUARD(to_sandbox, TO_SANDBOX)
 
+// Consults the policy. It is a program of its own because that takes most of the stack.
+SEC("tc") int judge(struct __sk_buff *skb)
+{
+	struct handoff *h = handed_off();
+	struct link *link = h ? link_of(h) : NULL;
+	enum admission admission = DROPPED;
+	struct flow *flow;
+	void *flows;
+
+	if (!link)
+		return TC_ACT_SHOT;
+	flow = find_flow(link->sandbox, &h->packet.flow, &flows);
+	if (flow)
+		admission = judged_by_current_policy(flow) ? ADMITTED : review(link->sandbox, &h->packet);
+	else if (!h->related)
+		admission = admit(link, &h->packet, h->direction, h->resolver != NO_RESOLVER);
+
+	// The packet goes round again, and now finds its flow.
+	if (admission == ADMITTED)
+		bpf_tail_call(skb, &stages, h->direction == FROM_SANDBOX ? STAGE_FROM_SANDBOX : STAGE_TO_SANDBOX);
+	if (admission != REFUSED || h->related)
+		return admission == LET_BY ? ALLOW : TC_ACT_SHOT;
+	return h->direction == FROM_SANDBOX ? from_sandbox_answer(skb, link, &h->packet)
+					    : to_sandbox_answer(skb, link, &h->packet);
+}
+
+// Before Linux 6.4 a packet can interrupt a program that user space runs, so the record is not the processor's.
 static long end_flow(void *flows, struct flow_key *key, struct flow *flow, void *unused)
 {
-	close_flow(flows, key, flow);
+	struct named_record r = { .record = { .header = { .kind = RECORD_CONNECTION, .sandbox = flow->sandbox },
+					      .flow = *key,
+					      .addressed = true } };
+
+	if (claim_end(flow) && !flow->relayed) {
+		copy_name(&r.name, &flow->name);
+		r.record.name_len = r.name.len;
+		send_end(&r, flow);
+	}
+	bpf_map_delete_elem(flows, key);
 	return 0;
 }
 

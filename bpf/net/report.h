@@ -14,7 +14,7 @@ static __always_inline void set_verdict(struct record_header *header, __u32 leaf
 }
 
 // Reports a packet from the sandbox that screening dropped.
-static __always_inline void report_packet(__u32 sandbox, const struct packet *p, __u32 leaf)
+static __noinline __attribute__((unused)) void report_packet(__u32 sandbox, const struct packet *p, __u32 leaf)
 {
 	struct connection_record r = {
 		.header = { .kind = RECORD_CONNECTION, .sandbox = sandbox },

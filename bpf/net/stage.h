@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only)
-// How network.c hands a packet to a program of another object. That one starts
-// with an empty stack, and returns the tc action.
+// How network.c hands a packet to another program, which starts with an
+// empty stack and returns the tc action.
 #pragma once
 
 #include <linux/pkt_cls.h>
@@ -15,6 +15,9 @@ struct handoff {
 	struct link_key link;
 	struct packet packet;
 	__u32 resolver; // its place in the link, for DNS
+	// For STAGE_JUDGE.
+	__u8 direction;
+	__u8 related; // the packet belongs to its flow without carrying the ports
 };
 
 struct {

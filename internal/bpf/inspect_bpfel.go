@@ -100,8 +100,10 @@ type InspectHandoff struct {
 		Addressed  uint8
 		_          [1]byte
 	}
-	Resolver uint32
-	_        [4]byte
+	Resolver  uint32
+	Direction uint8
+	Related   uint8
+	_         [2]byte
 }
 
 type InspectLink struct {

@@ -198,8 +198,10 @@ type NetworkHandoff struct {
 		Addressed  uint8
 		_          [1]byte
 	}
-	Resolver uint32
-	_        [4]byte
+	Resolver  uint32
+	Direction uint8
+	Related   uint8
+	_         [2]byte
 }
 
 type NetworkInspection uint32
@@ -311,13 +313,16 @@ type NetworkRuling struct {
 type NetworkStage uint32
 
 const (
-	NetworkStageSTAGE_QUERY       NetworkStage = 0
-	NetworkStageSTAGE_ANSWER      NetworkStage = 1
-	NetworkStageSTAGE_RELAY_OUT   NetworkStage = 2
-	NetworkStageSTAGE_RELAY_IN    NetworkStage = 3
-	NetworkStageSTAGE_INSPECT_OUT NetworkStage = 4
-	NetworkStageSTAGE_INSPECT_IN  NetworkStage = 5
-	NetworkStageSTAGE_COUNT       NetworkStage = 6
+	NetworkStageSTAGE_QUERY        NetworkStage = 0
+	NetworkStageSTAGE_ANSWER       NetworkStage = 1
+	NetworkStageSTAGE_RELAY_OUT    NetworkStage = 2
+	NetworkStageSTAGE_RELAY_IN     NetworkStage = 3
+	NetworkStageSTAGE_INSPECT_OUT  NetworkStage = 4
+	NetworkStageSTAGE_INSPECT_IN   NetworkStage = 5
+	NetworkStageSTAGE_JUDGE        NetworkStage = 6
+	NetworkStageSTAGE_FROM_SANDBOX NetworkStage = 7
+	NetworkStageSTAGE_TO_SANDBOX   NetworkStage = 8
+	NetworkStageSTAGE_COUNT        NetworkStage = 9
 )
 
 // Names of all BPF objects in the ELF.
@@ -341,6 +346,7 @@ const (
 	NetworkMapStages               = "stages"
 	NetworkProgEndFlows            = "end_flows"
 	NetworkProgFromSandbox         = "from_sandbox"
+	NetworkProgJudge               = "judge"
 	NetworkProgToSandbox           = "to_sandbox"
 	NetworkVarConnectionRecordType = "connection_record_type"
 	NetworkVarDiagramType          = "diagram_type"
@@ -398,6 +404,7 @@ type NetworkSpecs struct {
 type NetworkProgramSpecs struct {
 	EndFlows    *ebpf.ProgramSpec `ebpf:"end_flows"`
 	FromSandbox *ebpf.ProgramSpec `ebpf:"from_sandbox"`
+	Judge       *ebpf.ProgramSpec `ebpf:"judge"`
 	ToSandbox   *ebpf.ProgramSpec `ebpf:"to_sandbox"`
 }
 
@@ -517,6 +524,7 @@ type NetworkVariables struct {
 type NetworkPrograms struct {
 	EndFlows    *ebpf.Program `ebpf:"end_flows"`
 	FromSandbox *ebpf.Program `ebpf:"from_sandbox"`
+	Judge       *ebpf.Program `ebpf:"judge"`
 	ToSandbox   *ebpf.Program `ebpf:"to_sandbox"`
 }
 
@@ -524,6 +532,7 @@ func (p *NetworkPrograms) Close() error {
 	return _NetworkClose(
 		p.EndFlows,
 		p.FromSandbox,
+		p.Judge,
 		p.ToSandbox,
 	)
 }

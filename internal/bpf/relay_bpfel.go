@@ -132,8 +132,10 @@ type RelayHandoff struct {
 		Addressed  uint8
 		_          [1]byte
 	}
-	Resolver uint32
-	_        [4]byte
+	Resolver  uint32
+	Direction uint8
+	Related   uint8
+	_         [2]byte
 }
 
 type RelayLink struct {
