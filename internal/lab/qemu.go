@@ -20,7 +20,9 @@ func (h *host) qemu(ctx context.Context, plan boot.Plan) *exec.Cmd {
 	}
 	args := []string{
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none",
-		"-machine", "q35,kernel-irqchip=split,sata=off,smbus=off", "-accel", "tcg", "-m", "4G",
+		"-machine", "q35,kernel-irqchip=split,sata=off,smbus=off", "-m", "4G",
+		// With a thread for each CPU, QEMU 7.2 can hang when the kernel patches code that another CPU runs.
+		"-accel", "tcg,thread=single",
 		"-device", "intel-iommu,intremap=on,caching-mode=on",
 		"-kernel", h.kernel.uncompressed(), "-initrd", h.path("initramfs"),
 		"-serial", "file:" + h.path("console"),

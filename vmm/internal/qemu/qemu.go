@@ -93,7 +93,9 @@ func (c *commandLine) machine(config Config, kernel *os.File) {
 	if config.KVM {
 		c.add("-accel", "kvm", "-cpu", "host")
 	} else {
-		c.add("-accel", "tcg", "-cpu", emulatedCPU)
+		// With a thread for each CPU, QEMU 7.2 can keep a stale translation of code that the guest's
+		// kernel patches, as it does to attach a program, and the guest then hangs.
+		c.add("-accel", "tcg,thread=single", "-cpu", emulatedCPU)
 		arguments = append(arguments, emulationArguments()...)
 	}
 	if len(config.Shares) > 0 { // virtiofsd maps the guest's memory
