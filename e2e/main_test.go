@@ -8,7 +8,9 @@ import (
 	"github.com/palisade-sandbox/palisade/internal/lab"
 )
 
-func TestMain(m *testing.M) { lab.Main(m, harness.Binaries(), lab.OnlyNatively()) }
+func TestMain(m *testing.M) {
+	lab.Main(m, harness.Binaries(), lab.WithBinaries("greeter"), lab.OnlyNatively())
+}
 
 func onBothBoundaries(t *testing.T, test func(*testing.T, string)) {
 	t.Parallel()

@@ -39,15 +39,11 @@ func TestProcessGetsWhatThisKernelOffers(t *testing.T) {
 func TestUnenforcedKeysAreRefused(t *testing.T) {
 	rig := harness.New(t)
 	for key, line := range map[string]string{
-		"egress.allow.host": "egress: {allow: [{host: a.test, ports: [443]}]}",
-		"egress.deny.host":  "egress: {deny: [{host: a.test}]}",
-		"egress.proxies":    `egress: {proxies: ["192.0.2.10:3128"]}`,
-		"ingress":           "ingress: {allow: [{cidr: 192.0.2.0/24, ports: [80]}]}",
-		"credentials":       `credentials: [{name: model, url: "https://a.test", header: x-api-key, secret: key}]`,
-		"devices":           `devices: {vfio: ["0000:41:00.0"]}`,
-		"limits":            "limits: {duration: 30m}",
-		"onBreach":          "onBreach: freeze",
-		"onSilence":         "onSilence: stop",
+		"credentials": `credentials: [{name: model, url: "https://a.test", header: x-api-key, secret: key}]`,
+		"devices":     `devices: {vfio: ["0000:41:00.0"]}`,
+		"limits":      "limits: {duration: 30m}",
+		"onBreach":    "onBreach: freeze",
+		"onSilence":   "onSilence: stop",
 	} {
 		for _, boundary := range []string{harness.VM, harness.Process} {
 			rig.Run(harness.Spec{Boundary: boundary, Policy: harness.Header + line + "\n", Script: "echo it ran"}).

@@ -20,6 +20,10 @@ instruction. The sandbox is a QEMU microVM with a throw-away root, or with
 --boundary process a process on this kernel, without capabilities. Either way it
 has a network link of its own, and inherits no environment but --env.
 
+The sandbox can look up only the names that the policy's host rules allow, and
+only at its resolvers. A published port admits only the clients that its ingress
+rules allow; those on the host's loopback count as the link's gateway.
+
 Standard streams, the terminal and signals pass through. Three interrupts in a
 row kill a workload that ignores them.
 
@@ -36,13 +40,16 @@ const runExamples = `  # A shell in a microVM; denials appear as they happen
   # A root file system of your own, as an ordinary user
   palisade run --policy agent.yaml --rootfs debian.ext4 --user 1000:1000 -- python3 -V
 
+  # Names from a resolver of your choice, and a server that the ingress rules open
+  palisade run --policy web.yaml --dns 10.0.0.53 --publish 8080:80 -- httpd -f
+
   # This host's own tools, with only the egress that the policy allows
   palisade run --policy egress.yaml --boundary process --env TOKEN -- ./sync.sh`
 
 // runFlags are the flags of run, as given.
 type runFlags struct {
 	policy, boundary, rootfs, kernel, workspace, user, events string
-	labels, env, kernelArgs                                   []string
+	labels, env, kernelArgs, dns, publish                     []string
 	memory, cpus                                              int
 	acceptWeakerBoundary                                      bool
 }
@@ -67,6 +74,8 @@ func newRunCommand(env *environment) *cobra.Command {
 	flags.StringVar(&given.workspace, "workspace", "", "show `DIR[:ro]` at /workspace, and start there")
 	flags.StringArrayVar(&given.labels, "label", nil, "put the label `K=V` on every event; repeatable")
 	flags.StringArrayVar(&given.env, "env", nil, "set the variable `K[=V]`, by default to its value here; repeatable")
+	flags.StringArrayVar(&given.dns, "dns", nil, "use the resolver at `ADDR`; repeatable (default: the host's upstream ones)")
+	flags.StringArrayVar(&given.publish, "publish", nil, "lead a port of the host to the sandbox: `[ADDR:]HOST:GUEST[/udp]`; repeatable")
 	flags.StringVar(&given.user, "user", "", "run as `USER[:GROUP]`, by name or number (default: root)")
 	flags.StringVar(&given.events, "events", "", "write OCSF JSON lines to `FILE|-`, in place of denials on stderr")
 	flags.BoolVar(&given.acceptWeakerBoundary, "accept-weaker-boundary", false, "start even if the boundary doesn't serve the policy's risk")
@@ -107,6 +116,12 @@ func (f *runFlags) spec(env *environment, argv []string, changed func(flag strin
 		spec.Machine.MemoryMiB, spec.Machine.CPUs = f.memory, f.cpus
 	}
 	if spec.Labels, err = agent.ParseLabels(f.labels); err != nil {
+		return spec, err
+	}
+	if spec.Resolvers, err = agent.ParseResolvers(f.dns); err != nil {
+		return spec, err
+	}
+	if spec.Ports, err = agent.ParsePorts(f.publish); err != nil {
 		return spec, err
 	}
 	spec.Command.Env, err = agent.ParseEnvironment(f.env)

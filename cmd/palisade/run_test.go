@@ -22,6 +22,10 @@ func TestRunUsageErrorsExit125(t *testing.T) {
 		"--policy p --env =value true":      "has no name",
 		"--policy no-such-policy.yaml true": "no-such-policy.yaml",
 
+		"--policy p --dns a.test true":                     "not an IPv4 or IPv6 address",
+		"--policy p --dns 192.0.2.53:53 true":              "with no port",
+		"--policy p --publish 80 true":                     "[ADDR:]HOST:GUEST[/udp]",
+		"--policy p --publish 80:1 --publish 80:2 true":    "published twice",
 		"--policy p --label a=1 --label a=2 true":          "given twice",
 		"--policy p --boundary process --rootfs /x true":   "--rootfs describes a VM",
 		"--policy p --boundary process --kernel /x true":   "--kernel describes a VM",

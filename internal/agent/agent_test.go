@@ -46,7 +46,12 @@ syscalls: {mode: audit, deny: [mount], kill: [kexec]}
 trace: {files: all, ignore: [/b/i], syscalls: [ioctl]}
 egress:
   mode: audit
-  allow: [{cidr: 0.0.0.0/0, ports: [1], protocol: udp, private: true}]
+  allow: [{cidr: 0.0.0.0/0, ports: [1], protocol: udp, private: true}, {host: a.test, ports: [1], inspect: tls}]
+  deny: [{cidr: 192.0.2.0/24, ports: [1], protocol: udp}, {host: b.test}]
+  proxies: ["192.0.2.10:3128"]
+ingress:
+  mode: audit
+  allow: [{cidr: 0.0.0.0/0, ports: [1], protocol: udp}]
   deny: [{cidr: 192.0.2.0/24, ports: [1], protocol: udp}]
 `)
 	check(t, CheckKeys(policy))
@@ -57,11 +62,11 @@ egress:
 
 func TestUnenforcedNamesOutermostKeys(t *testing.T) {
 	var got []string
-	for _, key := range Unenforced(load(t, "limits: {duration: 1m, denials: 5}\negress:\n  allow: [{host: a.test, ports: [443], inspect: tls}]\n")) {
+	for _, key := range Unenforced(load(t, "limits: {duration: 1m, denials: 5}\negress:\n  allow: [{host: a.test, ports: [443], inspect: tls}]\nonBreach: stop\n")) {
 		got = append(got, key.Path+" "+filepath.Base(key.Where))
 	}
 	slices.Sort(got)
-	if want := []string{"egress.allow.host p.yaml:5", "egress.allow.inspect p.yaml:5", "limits p.yaml:3"}; !slices.Equal(got, want) {
+	if want := []string{"limits p.yaml:3", "onBreach p.yaml:6"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -18,9 +18,13 @@ var enforcedKeys = []string{
 	"exec", "exec.mode", "exec.allow", "exec.deny", "exec.kill",
 	"syscalls", "syscalls.mode", "syscalls.deny", "syscalls.kill",
 	"trace", "trace.files", "trace.ignore", "trace.syscalls",
-	"egress", "egress.mode",
+	"egress", "egress.mode", "egress.proxies",
 	"egress.allow", "egress.allow.cidr", "egress.allow.ports", "egress.allow.protocol", "egress.allow.private",
 	"egress.deny", "egress.deny.cidr", "egress.deny.ports", "egress.deny.protocol",
+	"egress.allow.host", "egress.allow.inspect", "egress.deny.host",
+	"ingress", "ingress.mode",
+	"ingress.allow", "ingress.allow.cidr", "ingress.allow.ports", "ingress.allow.protocol",
+	"ingress.deny", "ingress.deny.cidr", "ingress.deny.ports", "ingress.deny.protocol",
 }
 
 // Unenforced returns the keys of p that this build can't enforce, leaving out

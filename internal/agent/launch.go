@@ -47,7 +47,7 @@ func (s *sandbox) launch(ctx context.Context) error {
 		return err
 	}
 
-	s.report.start(newManifest(s.spec, info, lsm))
+	s.report.start(newManifest(s.spec, info, lsm, s.inspects))
 	if shortfall != "" {
 		s.report.finding(api.FindingKind_FINDING_KIND_WEAKER_BOUNDARY, shortfall)
 	}
@@ -69,6 +69,9 @@ func (s *sandbox) boot(ctx context.Context) (err error) {
 	machine.Hostname = s.footprint.entry.ID()
 	machine.Cgroup = string(s.footprint.support())
 	plug(&machine, s.link)
+	if machine.Resolvers, err = s.resolvConf(); err != nil {
+		return err
+	}
 	if machine.Boundary == vmm.Process {
 		machine.WorkloadCgroup = string(s.footprint.workload())
 	} else {

@@ -5,12 +5,16 @@ import (
 	"net/netip"
 
 	"github.com/palisade-sandbox/palisade/internal/network"
+	"github.com/palisade-sandbox/palisade/internal/resolver"
 	"github.com/palisade-sandbox/palisade/policies"
 	"github.com/palisade-sandbox/palisade/vmm"
 )
 
 // connect makes the sandbox's link and guards it, and only then lets it carry traffic.
 func (s *sandbox) connect() (err error) {
+	if s.resolvers, err = chooseResolvers(s.spec.Policy, s.spec.Resolvers); err != nil {
+		return err
+	}
 	newLink := network.NewVeth
 	if s.spec.Machine.Boundary == vmm.VM {
 		newLink = network.NewTap
@@ -18,15 +22,11 @@ func (s *sandbox) connect() (err error) {
 	if s.link, err = newLink(s.footprint.entry.Path()); err != nil {
 		return err
 	}
-	own, err := network.HostAddresses()
-	if err != nil {
-		return err
+	if len(s.resolvers) == 0 {
+		// The kernel refuses names wherever they are sent, but only at a resolver with NXDOMAIN.
+		s.resolvers = []netip.Addr{s.link.Addresses().Gateway4}
 	}
-	rules, err := s.spec.Policy.Network(policies.Host{Addresses: own})
-	if err != nil {
-		return err
-	}
-	if err := s.kernel.GuardLink(s.link.Identity(), rules); err != nil {
+	if err := s.guard(); err != nil {
 		return err
 	}
 	stop, err := network.WatchHostAddresses(func(own []netip.Prefix, err error) {
@@ -41,12 +41,41 @@ func (s *sandbox) connect() (err error) {
 		return err
 	}
 	s.watchers = append(s.watchers, stop)
-	return s.link.Up()
+	if err := s.link.Up(); err != nil {
+		return err
+	}
+	return s.link.Publish(s.spec.Ports)
+}
+
+// guard puts the policy in force on the link.
+func (s *sandbox) guard() error {
+	own, err := network.HostAddresses()
+	if err != nil {
+		return err
+	}
+	host := policies.Host{Addresses: own, Resolvers: s.resolvers}
+	for _, port := range s.spec.Ports {
+		if err := checkPort(s.spec.Policy.ConnectionEvaluator(host), port, s.link.Addresses()); err != nil {
+			return err
+		}
+	}
+	rules, err := s.spec.Policy.Network(host)
+	if err != nil {
+		return err
+	}
+	s.inspects = rules.Inspects()
+	identity := s.link.Identity()
+	identity.Resolvers = s.resolvers
+	if s.dns, err = resolver.Start(identity, s.kernel); err != nil {
+		return err
+	}
+	identity.RelayPorts = s.dns.Ports()
+	return s.kernel.GuardLink(identity, rules)
 }
 
 // closeAddresses recompiles the network rules for a host that now has these addresses.
 func (s *sandbox) closeAddresses(own []netip.Prefix) error {
-	rules, err := s.spec.Policy.Network(policies.Host{Addresses: own})
+	rules, err := s.spec.Policy.Network(policies.Host{Addresses: own, Resolvers: s.resolvers})
 	if err != nil {
 		return err
 	}

@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"net/netip"
 	"strings"
 	"time"
 
 	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/enforcer"
 	"github.com/palisade-sandbox/palisade/internal/network"
+	"github.com/palisade-sandbox/palisade/internal/resolver"
 	"github.com/palisade-sandbox/palisade/sensor"
 	"github.com/palisade-sandbox/palisade/vmm"
 )
@@ -29,9 +31,12 @@ type sandbox struct {
 	fail func(error)
 
 	// These are set as launch gets to them.
-	link     *network.Link
-	session  *vmm.Session
-	watchers []func() // each ends a goroutine and waits for it
+	resolvers []netip.Addr
+	link      *network.Link
+	dns       *resolver.Relay
+	inspects  bool
+	session   *vmm.Session
+	watchers  []func() // each ends a goroutine and waits for it
 }
 
 func (h *host) newSandbox(spec Spec, f footprint, fail func(error)) (*sandbox, error) {
@@ -102,6 +107,9 @@ func (s *sandbox) stop() error {
 	err = errors.Join(err, s.footprint.group.Kill())
 	for _, stop := range s.watchers {
 		stop()
+	}
+	if s.dns != nil {
+		err = errors.Join(err, s.dns.Close())
 	}
 	if s.link != nil {
 		err = errors.Join(err, s.kernel.CloseLinks(), s.link.Close())

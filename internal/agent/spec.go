@@ -3,11 +3,13 @@ package agent
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/palisade-sandbox/palisade/internal/network"
 	"github.com/palisade-sandbox/palisade/policies"
 	"github.com/palisade-sandbox/palisade/vmm"
 )
@@ -25,9 +27,13 @@ type Spec struct {
 	// AcceptWeakerBoundary lets the sandbox start in a boundary that doesn't
 	// serve the policy's risk, at the price of a finding.
 	AcceptWeakerBoundary bool
+	// Resolvers are the sandbox's DNS servers; by default, the host's upstream ones.
+	Resolvers []netip.Addr
+	// Ports are the host's ports that lead to the sandbox.
+	Ports []network.Port
 
-	// Machine is the boundary to build. Its link, cgroups, host name and
-	// callbacks are the agent's to fill in.
+	// Machine is the boundary to build. Its link, resolvers, cgroups, host name
+	// and callbacks are the agent's to fill in.
 	Machine vmm.Spec
 	// Command is the workload. Its terminal is the agent's to fill in.
 	Command vmm.Command

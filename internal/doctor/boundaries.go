@@ -48,7 +48,7 @@ func boundary(checks []Check, name, class, lsm string, needs ...string) Boundary
 		return Boundary{Name: name, Needs: missing}
 	}
 
-	b := Boundary{Name: name, Runs: true, Class: class, Sections: []string{"egress"}}
+	b := Boundary{Name: name, Runs: true, Class: class, Sections: []string{"egress", "ingress"}}
 	switch stateOf(checks, lsm) {
 	case OK:
 		b.Sections = append([]string{"files", "exec", "syscalls", "trace"}, b.Sections...)

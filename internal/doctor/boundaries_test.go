@@ -9,7 +9,7 @@ import (
 
 func TestConclusions(t *testing.T) {
 	const (
-		all     = "enforces: files, exec, syscalls, trace, egress\n"
+		all     = "enforces: files, exec, syscalls, trace, egress, ingress\n"
 		vm      = "--boundary vm runs (class microvm) and " + all
 		process = "--boundary process runs (class process) and " + all
 	)
@@ -27,9 +27,9 @@ func TestConclusions(t *testing.T) {
 		{checkBusyBox, Warning, vm + "    only with --rootfs\n" + process},
 		{checkTun, Failed, "--boundary vm can't run; it needs: tun\n" + process},
 		{checkNAT, Failed, "--boundary vm can't run; it needs: nat\n--boundary process can't run; it needs: nat\n"},
-		{checkLSM, Warning, vm + "--boundary process runs (class process) and enforces: egress\n" +
+		{checkLSM, Warning, vm + "--boundary process runs (class process) and enforces: egress, ingress\n" +
 			"    no other section, no process or file events, and no self-protection\n"},
-		{checkGuestLSM, Unknown, "--boundary vm runs (class microvm) and enforces: egress\n" +
+		{checkGuestLSM, Unknown, "--boundary vm runs (class microvm) and enforces: egress, ingress\n" +
 			"    other sections only if its kernel turns out to have BPF LSM\n" + process},
 	} {
 		checks := []Check{{Name: test.check, State: test.state}} // the first of a name counts

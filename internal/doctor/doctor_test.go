@@ -64,7 +64,7 @@ func TestHostWithoutQEMURunsProcessesAndIsLeftAlone(t *testing.T) {
 
 		want := []Boundary{
 			{Name: "vm", Needs: []string{"qemu"}},
-			{Name: "process", Runs: true, Class: "process", Sections: []string{"files", "exec", "syscalls", "trace", "egress"}},
+			{Name: "process", Runs: true, Class: "process", Sections: []string{"files", "exec", "syscalls", "trace", "egress", "ingress"}},
 		}
 		if diff := cmp.Diff(want, report.Boundaries); diff != "" || !report.CanRun() {
 			t.Errorf("%s\n%s", diff, report.Text())

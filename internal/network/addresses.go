@@ -27,6 +27,9 @@ const (
 
 var pools = [][2]byte{{10, 173}, {172, 27}, {100, 103}}
 
+// Pool returns the range from which the link's IPv4 addresses were taken.
+func (a Addresses) Pool() netip.Prefix { return netip.PrefixFrom(a.Gateway4, poolBits).Masked() }
+
 // allocate picks a free slot. The caller holds the namespace's lock.
 func allocate() (string, Addresses, error) {
 	links, err := listLinks()

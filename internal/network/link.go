@@ -8,6 +8,7 @@ package network
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 
 	"github.com/vishvananda/netlink"
@@ -29,6 +30,8 @@ type Link struct {
 	host    *os.File // the namespace of the host's side
 	tap     *os.File
 	sandbox *os.File // the namespace of a veth's peer
+
+	published []io.Closer
 }
 
 // NewTap makes a tap for a VM. Cleanup finds it through a record in stateDir.
@@ -97,6 +100,7 @@ func (l *Link) Identity() table.Link {
 		MAC:       l.addresses.MAC,
 		IPv4:      l.addresses.IPv4.Addr(),
 		IPv6:      l.addresses.IPv6.Addr(),
+		Gateway4:  l.addresses.Gateway4,
 		Gateway6:  l.addresses.Gateway6,
 	}
 }
@@ -127,6 +131,7 @@ func (l *Link) Close() error {
 	if l.host == nil {
 		return nil
 	}
+	unpublished := l.unpublish()
 	var err error
 	if l.record.Name != "" {
 		if err = locked(l.host, l.record.undo); err == nil {
@@ -139,7 +144,7 @@ func (l *Link) Close() error {
 		}
 	}
 	l.tap, l.sandbox, l.host = nil, nil, nil
-	if err != nil {
+	if err = errors.Join(unpublished, err); err != nil {
 		return fmt.Errorf("remove the sandbox's link: %w", err)
 	}
 	return nil

@@ -45,6 +45,7 @@ func writeRules(forwarders []forwarder, links []netlink.Link) error {
 		accept, drop := &expr.Verdict{Kind: expr.VerdictAccept}, &expr.Verdict{Kind: expr.VerdictDrop}
 		fromSandbox, toSandbox := is(expr.MetaKeyIIFGROUP, linkGroup), is(expr.MetaKeyOIFGROUP, linkGroup)
 
+		add(masqueradeChain, "ingress rules judge the client's own address", accept, toSandbox)
 		add(masqueradeChain, "sandboxes share the host's address", &expr.Masq{}, fromSandbox)
 		add(forwardChain, "judged on the sandbox's link", accept, fromSandbox)
 		add(forwardChain, "judged on the sandbox's link", accept, toSandbox)
