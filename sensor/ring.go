@@ -58,6 +58,11 @@ func (r *Ring) Run(deliver func(Record)) (err error) {
 		}
 		record.Event.TimeUnixNano += r.boot
 		deliver(record)
+		// The kernel interrupts a reader that has caught up, which costs the
+		// workload more than the record did. A pause lets records gather.
+		if raw.Remaining == 0 {
+			time.Sleep(time.Millisecond)
+		}
 	}
 }
 
