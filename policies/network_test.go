@@ -16,7 +16,7 @@ import (
 
 // Random policies are compared with the kernel itself, in enforcer/internal/nettest.
 
-func loadNetworkPolicy(t *testing.T, body string) *policies.Policy {
+func loadNetworkPolicy(t testing.TB, body string) *policies.Policy {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "net.yaml")
 	if err := os.WriteFile(path, []byte("apiVersion: palisade/v1\nname: net\n"+body), 0o600); err != nil {

@@ -62,7 +62,7 @@ static __noinline __u32 claim_on_host(const struct trial *t, __u32 host, __u32 p
 static __always_inline __u32 verdict_for_host(const struct trial *t, __u32 host)
 {
 	__u32 denied = claim_on_host(t, host, HOST_DENIALS);
-	__u32 granted = claim_on_host(t, host, t->private ? HOST_PRIVATE_GRANTS : HOST_GRANTS);
+	__u32 granted = claim_on_host(t, host, HOST_GRANTS + t->private);
 
 	return settle(higher(denied, t->address.denial), higher(granted, t->address.grant),
 		      fall_back(t, REASON_NO_RULE));

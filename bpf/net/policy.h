@@ -17,7 +17,7 @@ struct trial {
 	struct claims address;
 	__u32 service;	// the transport and the port, in the highest 20 bits
 	__u32 fallback; // the section's default leaf
-	__u32 private;
+	__u32 private;	// 0 or 1
 };
 
 static __always_inline __u32 denial(enum reason reason)
@@ -66,28 +66,41 @@ static __always_inline __u64 digest_of(void *diagram)
 	return header ? header->edges[HEADER_DIGEST] | (__u64)header->edges[HEADER_DIGEST + 1] << 32 : 0;
 }
 
-// Follows the highest count nibbles of bits, or fewer if they lead to a leaf.
+// Follows the highest count nibbles of bits, or fewer if they lead to a leaf, which is no node's place.
 static __always_inline __u32 descend(void *diagram, __u32 edge, __u32 bits, int count)
 {
-	for (int i = 0; i < count && !(edge & LEAF); i++, bits <<= 4) {
-		__u32 place = edge;
-		struct node *node = bpf_map_lookup_elem(diagram, &place);
+	for (int i = 0; i < count; i++, bits <<= 4) {
+		struct node *node = bpf_map_lookup_elem(diagram, &edge);
 
 		if (!node)
-			return LEAF | CLAIM_DENIAL << CLAIM_SHIFT | LEAF_RULE_MASK;
+			break;
 		edge = node->edges[bits >> 28];
 	}
 	return edge;
 }
 
+struct address_walk {
+	void *diagram;
+	const struct flow_key *flow;
+	__u32 edge;
+};
+
+static long read_nibble(__u32 step, struct address_walk *w)
+{
+	__u32 word = bpf_ntohl(w->flow->remote.words[step / 8 % 4]);
+	struct node *node = bpf_map_lookup_elem(w->diagram, &w->edge);
+
+	if (node)
+		w->edge = node->edges[word << step % 8 * 4 >> 28];
+	return !node;
+}
+
 static __noinline __u32 claim_on_address(const struct trial *t, const struct flow_key *flow, __u32 root)
 {
-	__u32 edge = edge_at(t->diagram, NODE_ROOT, root);
+	struct address_walk w = { .diagram = t->diagram, .flow = flow, .edge = edge_at(t->diagram, NODE_ROOT, root) };
 
-	edge = descend(t->diagram, edge, bpf_ntohl(flow->remote.words[0]), 8);
-	for (int i = 1; i < 4 && flow->ipv6 && !(edge & LEAF); i++)
-		edge = descend(t->diagram, edge, bpf_ntohl(flow->remote.words[i]), 8);
-	return descend(t->diagram, edge, t->service, 5);
+	bpf_loop(8 + 24 * flow->ipv6, read_nibble, &w, 0);
+	return descend(t->diagram, w.edge, t->service, 5);
 }
 
 __noinline __u32 service_of(const struct flow_key *flow, enum direction opener)
@@ -109,13 +122,14 @@ __noinline __u32 service_of(const struct flow_key *flow, enum direction opener)
 static __always_inline bool start_trial(struct trial *t, __u32 sandbox, const struct flow_key *flow,
 					enum direction opener)
 {
-	__u32 root = (flow->ipv6 ? ROOT_IPV6 : 0) | (opener == TO_SANDBOX ? ROOT_INBOUND : 0);
+	// Arithmetic, because each branch here would have the verifier check all that follows again.
+	__u32 root = flow->ipv6 * ROOT_IPV6 + opener * ROOT_INBOUND;
 
 	t->diagram = bpf_map_lookup_elem(&diagrams, &sandbox);
 	if (!t->diagram)
 		return false;
 	t->service = service_of(flow, opener);
-	t->fallback = edge_at(t->diagram, NODE_HEADER, opener == TO_SANDBOX ? HEADER_INGRESS : HEADER_EGRESS);
+	t->fallback = edge_at(t->diagram, NODE_HEADER, HEADER_EGRESS + opener);
 	t->address.denial = claim_on_address(t, flow, ROOT_DENIALS | root);
 	t->address.grant = claim_on_address(t, flow, ROOT_GRANTS | root);
 	t->private = claim_of(claim_on_address(t, flow, ROOT_PRIVATE | root));

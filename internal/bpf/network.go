@@ -1,3 +1,3 @@
 package bpf
 
-//go:generate ./bpf2go.sh -target bpfel -type connection_record -type diagram -type direction -type inspection -type stage Network ../../bpf/net/network.c
+//go:generate ./bpf2go.sh -target bpfel -type connection_record -type diagram -type direction -type flow -type flow_key -type inspection -type stage Network ../../bpf/net/network.c

@@ -27,22 +27,7 @@ type NetworkConnectionRecord struct {
 		Flags    uint8
 		Reserved uint32
 	}
-	Flow struct {
-		_     structs.HostLayout
-		Local struct {
-			_     structs.HostLayout
-			Words [4]uint32
-		}
-		Remote struct {
-			_     structs.HostLayout
-			Words [4]uint32
-		}
-		LocalPort  uint16
-		RemotePort uint16
-		Protocol   uint8
-		Ipv6       uint8
-		Reserved   uint16
-	}
+	Flow    NetworkFlowKey
 	Traffic struct {
 		_       structs.HostLayout
 		Bytes   [2]uint64
@@ -117,9 +102,70 @@ const (
 	NetworkDirectionTO_SANDBOX   NetworkDirection = 1
 )
 
+type NetworkFlow struct {
+	_     structs.HostLayout
+	Timer struct {
+		_ structs.HostLayout
+		_ [16]byte
+	}
+	Deadline uint64
+	Digest   uint64
+	Traffic  struct {
+		_       structs.HostLayout
+		Bytes   [2]uint64
+		Packets [2]uint64
+	}
+	Sandbox         uint32
+	Leaf            uint32
+	Closed          uint32
+	FinNext         [2]uint32
+	FinSent         [2]uint8
+	FinAcknowledged [2]uint8
+	Opener          uint8
+	Inspection      uint8
+	Inspecting      uint8
+	Shown           uint8
+	Relayed         uint8
+	Reserved        [3]uint8
+	Progress        struct {
+		_             structs.HostLayout
+		Phase         uint32
+		StatusMatched uint32
+		Start         uint32
+		End           uint32
+		ServerStart   uint32
+		ServerNext    uint32
+		Status        uint32
+		Reserved      uint32
+	}
+	Target NetworkFlowKey
+	Name   struct {
+		_    structs.HostLayout
+		Text [255]uint8
+		Len  uint8
+	}
+}
+
 type NetworkFlowDraft struct {
 	_     structs.HostLayout
 	Words [53]uint64
+}
+
+type NetworkFlowKey struct {
+	_     structs.HostLayout
+	Local struct {
+		_     structs.HostLayout
+		Words [4]uint32
+	}
+	Remote struct {
+		_     structs.HostLayout
+		Words [4]uint32
+	}
+	LocalPort  uint16
+	RemotePort uint16
+	Protocol   uint8
+	Ipv6       uint8
+	Reserved   uint16
 }
 
 type NetworkGrantDraft struct {
@@ -161,23 +207,8 @@ type NetworkHandoff struct {
 	Link   NetworkLinkKey
 	Packet struct {
 		_    structs.HostLayout
-		Flow struct {
-			_     structs.HostLayout
-			Local struct {
-				_     structs.HostLayout
-				Words [4]uint32
-			}
-			Remote struct {
-				_     structs.HostLayout
-				Words [4]uint32
-			}
-			LocalPort  uint16
-			RemotePort uint16
-			Protocol   uint8
-			Ipv6       uint8
-			Reserved   uint16
-		}
-		Tcp struct {
+		Flow NetworkFlowKey
+		Tcp  struct {
 			_            structs.HostLayout
 			Source       uint16
 			Destination  uint16
@@ -255,23 +286,8 @@ type NetworkLink struct {
 	LookupClock uint64
 	SweepClock  uint64
 	Datagrams   [2][32]struct {
-		_    structs.HostLayout
-		Flow struct {
-			_     structs.HostLayout
-			Local struct {
-				_     structs.HostLayout
-				Words [4]uint32
-			}
-			Remote struct {
-				_     structs.HostLayout
-				Words [4]uint32
-			}
-			LocalPort  uint16
-			RemotePort uint16
-			Protocol   uint8
-			Ipv6       uint8
-			Reserved   uint16
-		}
+		_        structs.HostLayout
+		Flow     NetworkFlowKey
 		Deadline uint64
 		Id       uint32
 		Reserved uint32

@@ -21,6 +21,14 @@ func TestMain(m *testing.M) {
 // patience only bounds a test that is failing.
 const patience = 30 * time.Second
 
+// sized gives the bulk of a test to this machine's kernel, and a sample to the emulated ones.
+func sized(natively, inLab int) int {
+	if lab.Inside() {
+		return inLab
+	}
+	return natively
+}
+
 func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {

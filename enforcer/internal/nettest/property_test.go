@@ -1,199 +1,218 @@
 package nettest
 
 import (
+	"cmp"
+	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
-	"path/filepath"
-	"strings"
+	"slices"
 	"testing"
+	"time"
+
+	"github.com/cilium/ebpf"
 
 	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/internal/bpf"
+	"github.com/palisade-sandbox/palisade/internal/lab"
 	"github.com/palisade-sandbox/palisade/internal/network"
 	"github.com/palisade-sandbox/palisade/internal/table"
 	"github.com/palisade-sandbox/palisade/policies"
 )
 
-// generator draws addresses and ports from near a few landmarks, so that rules and packets meet.
-type generator struct{ *rand.Rand }
+// inspections are in the order of the programs' enum.
+var inspections = []string{"none", "http", "tls", "connect"}
 
-func pick[T any](g generator, from ...T) T { return from[g.IntN(len(from))] }
-
-func (g generator) address() netip.Addr {
-	bytes := addr(pick(g,
-		"192.0.2.10", "192.0.2.10", "203.0.113.5", "10.1.2.3", "172.31.255.255", "169.254.169.254", "127.0.0.1", "224.0.0.1",
-		"2001:db8::10", "2001:db8::10", "2001:db8:5::5", "fd00::1", "fe80::1", "64:ff9b::a01:203", "64:ff9b::c000:20a",
-	)).AsSlice()
-	for range g.IntN(2) {
-		bytes[g.IntN(len(bytes))] ^= 1 << g.IntN(8)
-	}
-	a, _ := netip.AddrFromSlice(bytes)
-	return a
-}
-
-func (g generator) port() int {
-	return min(max(pick(g, 1, 53, 80, 256, 4096, 5432, 65535)+g.IntN(3)-1, 1), 65535)
-}
-
-// rules returns up to n entries of a list, no two for the same CIDR.
-func (g generator) rules(n int, deny bool, used map[netip.Prefix]bool) string {
-	var list []string
-	for range g.IntN(n + 1) {
-		a := g.address()
-		bits := pick(g, 0, g.IntN(a.BitLen()), a.BitLen()-g.IntN(9), a.BitLen())
-		if deny {
-			bits = max(bits, 8)
-		}
-		cidr := netip.PrefixFrom(a, bits).Masked()
-		if used[cidr] {
-			continue
-		}
-		used[cidr] = true
-		rule, protocol := fmt.Sprintf("cidr: %q", cidr), pick(g, "", "tcp", "udp", "icmp")
-		if protocol != "" {
-			rule += ", protocol: " + protocol
-		}
-		if first, last := g.port(), g.port(); protocol != "icmp" && (!deny || g.IntN(2) == 0) {
-			ports := fmt.Sprint(first)
-			if first < last {
-				ports = fmt.Sprintf("%d-%d", first, last)
-			}
-			rule += ", ports: [" + ports + pick(g, "", "", ", 5432") + "]"
-		}
-		if !deny && g.IntN(5) == 0 {
-			rule += ", private: true"
-		}
-		list = append(list, "\n    {"+rule+"}")
-	}
-	return "[" + strings.Join(list, ",") + "]"
-}
-
-// policy extends a parent, so that denials of both modes meet.
-func (g generator) policy(t *testing.T) (*policies.Policy, string) {
-	dir := t.TempDir()
-	// A grant that a denial hides altogether is an error, so some drafts don't load.
-	for range 100 {
-		section := func() string {
-			used := map[netip.Prefix]bool{}
-			return fmt.Sprintf("egress:\n  mode: %s\n  allow: %s\n  deny: %s\n", pick(g, "enforce", "enforce", "audit"), g.rules(10, false, used), g.rules(4, true, used))
-		}
-		parent, child := section(), "extends: [./parent.yaml]\n"+section()
-		writePolicy(t, filepath.Join(dir, "parent.yaml"), parent)
-		writePolicy(t, filepath.Join(dir, "child.yaml"), child)
-		if p, err := policies.Load(filepath.Join(dir, "child.yaml")); err == nil {
-			return p, parent + "---\n" + child
-		}
-	}
-	t.Fatal("no generated policy loads")
-	return nil, ""
-}
-
-// opening returns a flow and its first frame.
-func (g generator) opening(from guest, id uint16) (table.Flow, []byte) {
-	flow := table.Flow{Peer: g.address(), Transport: pick(g, table.TCP, table.TCP, table.UDP, table.UDP, table.ICMP, table.OtherTransport)}
-	switch flow.Transport {
-	case table.TCP:
-		flow.Port = uint16(g.port())
-		return flow, from.to(flow.Peer, tcp, syn(id, flow.Port))
-	case table.UDP:
-		flow.Port = uint16(g.port())
-		return flow, from.to(flow.Peer, udp, datagram(id, flow.Port, "hello"))
-	case table.ICMP:
-		protocol, request := icmpOf(flow.Peer)
-		return flow, from.to(flow.Peer, protocol, append(be.AppendUint16([]byte{request, 0, 0, 0}, id), 0, 1))
-	}
-	// Having no ports, flows of other protocols are told apart by the protocol alone.
-	return flow, from.to(flow.Peer, uint8(145+id%100), make([]byte, 8))
+// comparison puts the same random questions to a link's programs and to the evaluator.
+type comparison struct {
+	*testing.T
+	*streamProbe
+	g         generator
+	reference *policies.ConnectionEvaluator
+	text      string // of the policy
+	flows     *ebpf.Map
+	granted   map[netip.Addr][]string // oldest first
+	seen      map[string]int
 }
 
 func TestKernelAgreesWithTheEvaluator(t *testing.T) {
-	const rounds, packets = 30, 100
-	r, g := newRig(t), generator{rand.New(rand.NewPCG(1, 2))}
-	host := policies.Host{
-		Addresses: []netip.Prefix{netip.MustParsePrefix("203.0.113.5/32"), netip.MustParsePrefix("2001:db8:5::/112")},
-		Resolvers: []netip.Addr{addr("10.1.2.3"), addr("2001:db8::10")},
-	}
-	seen := map[table.Verdict]int{}
+	rounds := sized(50, 2)
+	r, g, seen := newRig(t), generator{rand.New(rand.NewPCG(1, 2))}, map[string]int{}
+	host := policies.Host{Addresses: []netip.Prefix{netip.MustParsePrefix("203.0.113.5/32"), netip.MustParsePrefix("2001:db8:5::/112")}}
+	host.Resolvers = []netip.Addr{addr("10.1.2.3"), addr("2001:db8::10")}
+	// The link has another, so that no flow goes to the stages of DNS.
+	elsewhere := func(l *table.Link) { l.Resolvers = []netip.Addr{addr("198.51.100.53")} }
 	for range rounds {
-		s := r.start(t, network.NewTap, "")
-		var text string
-		s.policy, text = g.policy(t)
+		s := r.start(t, network.NewTap, "", elsewhere)
+		c := comparison{T: t, streamProbe: s.streamProbe(t), g: g, granted: map[netip.Addr][]string{}, seen: seen}
+		s.policy, c.text = g.policy(t)
 		compiled, err := s.policy.Network(host)
 		must(t, err)
 		must(t, s.SetNetwork(compiled))
-		evaluator := s.policy.ConnectionEvaluator(host)
-
-		p := s.probe(t)
-		var flows []table.Flow
-		for id := range uint16(packets) {
-			flow, frame := g.opening(p.guest, 1000+id)
-			flows = append(flows, flow)
-			want := evaluator.Decide(policies.Connection{Flow: flow})
-			if action := p.run(t, frame); (action == passed) != (!want.Denied || want.Audited) {
-				t.Fatalf("for %+v the program returned %d, want %+v under\n%s", flow, action, want, text)
-			}
-		}
-		events := s.take(t)
-		if len(events) != packets {
-			t.Fatalf("%d events for %d flows", len(events), packets)
-		}
-		for i, e := range events {
-			v := e.GetVerdict()
-			got := table.Verdict{Denied: v.GetAction() == api.Action_ACTION_DENY, Audited: v.GetAudited(), Reason: v.GetReason(), Rule: v.GetRuleIndex()}
-			if want := evaluator.Decide(policies.Connection{Flow: flows[i]}).Verdict; got != want {
-				t.Fatalf("for %+v the kernel reports %+v, want %+v under\n%s", flows[i], got, want, text)
-			}
-			got.Rule = 0
-			seen[got]++
+		c.reference = s.policy.ConnectionEvaluator(host)
+		must(t, mapOf(t, c.program, "flow_tables").Lookup(s.Number(), &c.flows))
+		closeLater(t, c.flows)
+		for id := range uint16(sized(70, 25)) {
+			c.lookup()
+			c.connection(1000 + id)
 		}
 	}
-	// A grant, and five reasons for a denial in each of two modes.
-	if len(seen) != 11 {
-		t.Errorf("not every kind of verdict came up: %v", seen)
+	if lab.Inside() { // whose sample is too small for the rest
+		return
 	}
-}
-
-func TestLayoutsAgree(t *testing.T) {
-	leaf := func(v table.Verdict) bpf.NetworkDiagram { return bpf.NetworkDiagram(v.Edge() &^ table.Leaf) }
-	for name, pair := range map[string][2]bpf.NetworkDiagram{
-		"header":  {bpf.NetworkDiagramNODE_HEADER, table.NodeHeader},
-		"root":    {bpf.NetworkDiagramNODE_ROOT, table.NodeRoot},
-		"IPv6":    {bpf.NetworkDiagramROOT_IPV6, table.RootIPv6},
-		"inbound": {bpf.NetworkDiagramROOT_INBOUND, table.RootInbound},
-		"other":   {bpf.NetworkDiagramTRANSPORT_OTHER, bpf.NetworkDiagram(table.OtherTransport)},
-		"leaf":    {bpf.NetworkDiagramLEAF, bpf.NetworkDiagram(table.Leaf)},
-		"denied":  {bpf.NetworkDiagramLEAF_DENIED, leaf(table.Verdict{Denied: true})},
-		"audited": {bpf.NetworkDiagramLEAF_AUDITED, leaf(table.Verdict{Audited: true})},
-		"reason":  {1 << bpf.NetworkDiagramLEAF_REASON_SHIFT, leaf(table.Verdict{Reason: 1})},
-		"rule":    {bpf.NetworkDiagramLEAF_RULE_MASK, table.MaxNetworkRule},
+	for _, kind := range []string{
+		"lookup RULE", "lookup denied RULE", "lookup audited RULE", "lookup denied NO_RULE", "lookup audited NO_RULE",
+		"out RULE", "out denied NO_RULE", "out denied NEVER_LOOKED_UP", "out audited NEVER_LOOKED_UP", "out denied NOT_RESOLVER",
+		"named RULE", "named denied RULE", "named audited RULE", "named denied WRONG_PORT", "named denied PRIVATE_ADDRESS", "named audited NO_RULE",
+		"in RULE", "in denied RULE", "in audited RULE", "in denied NO_RULE", "in denied WRONG_PORT", "in audited PRIVATE_ADDRESS",
+		"tls RULE", "tls denied NAME_MISMATCH", "http RULE", "http audited NAME_MISMATCH", "connect RULE", "connect denied WRONG_PORT",
 	} {
-		if pair[0] != pair[1] {
-			t.Errorf("%s is %d in C and %d in Go", name, pair[0], pair[1])
+		if seen[kind] == 0 {
+			t.Errorf("no verdict was %q: %v", kind, seen)
 		}
 	}
 }
 
-// manyRules grants port 443 of n addresses scattered over 198.18.0.0/15, and returns the last.
-func manyRules(n int) (policy string, last netip.Addr) {
-	var text strings.Builder
-	text.WriteString("egress:\n  allow:\n")
-	for i := range n {
-		scattered := i * 7919 % (1 << 17)
-		last = netip.AddrFrom4([4]byte{198, 18 + byte(scattered>>16), byte(scattered >> 8), byte(scattered)})
-		fmt.Fprintf(&text, "    - {cidr: %s/32, ports: [443]}\n", last)
+func blocked(v table.Verdict) bool { return v.Denied && !v.Audited }
+
+// expectVerdict fails unless the next events begin with want, for that name.
+func (c comparison) expectVerdict(kind string, question policies.Connection, want table.Verdict) {
+	c.Helper()
+	events := c.take(c)
+	if len(events) == 0 {
+		c.Fatalf("%s %+v has no event, want %+v under\n%s", kind, question, want, c.text)
 	}
-	return text.String(), last
+	v := events[0].GetVerdict()
+	got := table.Verdict{Denied: v.GetAction() == api.Action_ACTION_DENY, Audited: v.GetAudited(), Reason: v.GetReason(), Rule: v.GetRuleIndex()}
+	name := cmp.Or(string(events[0].GetLookup().GetName()), string(events[0].GetConnection().GetDestination().GetHostname()))
+	if got != want || name != question.Name {
+		c.Fatalf("%s %+v: the kernel reports %+v for %q, want %+v, with the names %q, under\n%s", kind, question, got, name, want, c.granted[question.Peer], c.text)
+	}
+	c.count(kind, want)
 }
 
-func TestTenThousandRules(t *testing.T) {
-	policy, last := manyRules(10000)
-	p := newRig(t).start(t, network.NewTap, policy).probe(t)
-	if allowed, denied := p.run(t, p.to(last, tcp, syn(1000, 443))), p.run(t, p.to(last, tcp, syn(1000, 444))); allowed != passed || denied != answered {
-		t.Errorf("the program returned %d for the last rule's port and %d for the next", allowed, denied)
+func (c comparison) count(kind string, v table.Verdict) {
+	if v.Audited {
+		kind += " audited"
+	} else if v.Denied {
+		kind += " denied"
 	}
-	events := p.expect(t, event("opened", tcp, last, 443, "RULE"), event("refused", tcp, last, 444, "WRONG_PORT"))
-	if rule := p.policy.Rules()[events[0].GetVerdict().GetRuleIndex()]; !strings.HasSuffix(rule, ":10004") {
-		t.Errorf("the rule is %s, want the last line", rule)
+	c.seen[kind+" "+v.Reason.String()[len("REASON_"):]]++
+}
+
+func (c comparison) lookup() {
+	name := c.g.name()
+	_, err := c.JudgeQuery(table.Query{Name: name, Type: 1, Client: netip.AddrPortFrom(c.address(v4), 1000), Resolver: netip.AddrPortFrom(v4.other, 53)})
+	must(c, err)
+	c.expectVerdict("lookup", policies.Connection{Name: name}, c.reference.Lookup(name))
+}
+
+// decide picks among the names of a flow's address: what passes, then what inspects least, then the newest.
+func (c comparison) decide(flow table.Flow) (policies.Connection, policies.ConnectionVerdict) {
+	best := policies.Connection{Flow: flow}
+	if names := slices.Clone(c.granted[flow.Peer]); !flow.Inbound && len(names) > 0 {
+		slices.Reverse(names)
+		demerit := func(name string) int {
+			v := c.reference.Decide(policies.Connection{Flow: flow, Name: name})
+			return map[bool]int{true: 10}[v.Denied] + map[bool]int{true: 10}[blocked(v.Verdict)] + max(0, slices.Index(inspections, v.Inspect))
+		}
+		best.Name = slices.MinFunc(names, func(a, b string) int { return demerit(a) - demerit(b) })
 	}
+	return best, c.reference.Decide(best)
+}
+
+func (c comparison) connection(id uint16) {
+	flow, protocol, payload := c.g.opening(id)
+	if name := c.g.name(); c.g.IntN(2) == 0 && len(c.granted[flow.Peer]) < 4 {
+		must(c, c.Grant(name, flow.Peer, time.Hour))
+		if !slices.Contains(c.granted[flow.Peer], name) {
+			c.granted[flow.Peer] = append(c.granted[flow.Peer], name)
+		}
+	}
+	question, want := c.decide(flow)
+	kind := map[bool]string{false: "out", true: "named"}[question.Name != ""]
+	if flow.Inbound {
+		kind = "in"
+	}
+	if got := c.send(flow.Inbound, flow.Peer, protocol, payload); (got == segmentPassed) == blocked(want.Verdict) {
+		c.Fatalf("%+v was %s, want %+v under\n%s", question, got, want, c.text)
+	}
+	c.expectVerdict(kind, question, want.Verdict)
+	if flow.Inbound || flow.Transport != table.TCP || blocked(want.Verdict) {
+		return
+	}
+	if got := c.inspectionOf(flow, id); got != cmp.Or(want.Inspect, "none") {
+		c.Fatalf("%+v is inspected for %s, want %+v under\n%s", question, got, want, c.text)
+	} else if got != "none" && !want.Denied {
+		c.show(flow, id, got)
+	}
+}
+
+func (c comparison) send(inbound bool, peer netip.Addr, protocol uint8, payload []byte) (result fate) {
+	c.within(c, func() {
+		if inbound {
+			result = c.feed(c.inbound, c.frame(peer, c.address(addressSet{host: peer}), protocol, payload))
+		} else {
+			result = c.feed(c.program, c.to(peer, protocol, payload))
+		}
+	})
+	return result
+}
+
+func (c comparison) inspectionOf(flow table.Flow, id uint16) string {
+	key := bpf.NetworkFlowKey{LocalPort: id, RemotePort: flow.Port, Protocol: tcp, Ipv6: uint8(flow.Peer.BitLen() / 128)}
+	for words, a := range map[*[4]uint32]netip.Addr{&key.Local.Words: c.address(addressSet{host: flow.Peer}), &key.Remote.Words: flow.Peer} {
+		_, err := binary.Decode(append(a.AsSlice(), make([]byte, 12)...), binary.NativeEndian, words)
+		must(c, err)
+	}
+	var state bpf.NetworkFlow
+	must(c, c.flows.Lookup(&key, &state))
+	return inspections[state.Inspecting]
+}
+
+// show completes a handshake, and sends a random name where the flow is inspected.
+func (c comparison) show(flow table.Flow, id uint16, inspection string) {
+	question := policies.Connection{Flow: flow, Name: c.g.name(), Shown: true}
+	message := getFrom(question.Name)
+	switch inspection {
+	case "tls":
+		message = inRecord(helloWith(serverNames(question.Name)))
+	case "connect":
+		question = policies.Connection{Flow: table.Flow{Port: uint16(c.g.port())}, Name: question.Name}
+		message = connectTo(fmt.Sprint(question.Name, ":", question.Port))
+	}
+	want := c.reference.Decide(question).Verdict
+	c.send(true, flow.Peer, tcp, tcpSegment(flow.Port, id, serverFirstByte-1, firstByte, flagSYN|flagACK, ""))
+	if got := c.send(false, flow.Peer, tcp, tcpSegment(id, flow.Port, firstByte, serverFirstByte, flagACK, message)); (got == segmentPassed) == blocked(want) {
+		c.Fatalf("%s %+v was %s, want %+v under\n%s", inspection, question, got, want, c.text)
+	}
+	if want.Denied {
+		c.expectVerdict(inspection, question, want)
+	} else {
+		c.take(c)
+		c.count(inspection, want)
+	}
+}
+
+// opening returns a flow, and the protocol and payload of its first packet.
+func (g generator) opening(id uint16) (flow table.Flow, protocol uint8, payload []byte) {
+	flow = table.Flow{Inbound: g.IntN(4) == 0, Peer: g.address(), Port: uint16(g.port())}
+	flow.Transport = pick(g, table.TCP, table.TCP, table.TCP, table.TCP, table.UDP, table.ICMP, table.OtherTransport)
+	if proxy := g.proxy(); g.IntN(12) == 0 {
+		flow.Peer, flow.Port = proxy.Addr(), proxy.Port()
+	}
+	// So that no flow is the reply to another.
+	id += map[bool]uint16{true: 20000}[flow.Inbound]
+	switch flow.Transport {
+	case table.TCP:
+		return flow, tcp, tcpSegment(id, flow.Port, firstByte-1, 0, flagSYN, "")
+	case table.UDP:
+		return flow, udp, datagram(id, flow.Port, "hello")
+	}
+	if flow.Port = 0; flow.Transport == table.ICMP {
+		protocol, request := icmpOf(flow.Peer)
+		return flow, protocol, append(be.AppendUint16([]byte{request, 0, 0, 0}, id), 0, 1)
+	}
+	// Having no ports, flows of other protocols are told apart by the protocol alone.
+	return flow, uint8(145 + id%100), make([]byte, 8)
 }

@@ -47,35 +47,51 @@ func loadPolicy(t testing.TB, body string) *policies.Policy {
 	return p
 }
 
-// rig is a world with an enforcer, whose events it keeps.
+// rig is a world with an enforcer.
 type rig struct {
 	world
 	enforcer *enforcer.Enforcer
-
-	mu     sync.Mutex
-	events map[uint32][]*api.Event
+	// recorder is nil if the test has an enforcer of its own.
+	*recorder
 }
 
-func newRig(t testing.TB) *rig {
-	e, err := enforcer.New(enforcer.Options{RingBytes: 1 << 20})
-	must(t, err)
-	r := &rig{world: newWorld(t), enforcer: e, events: map[uint32][]*api.Event{}}
+// recorder keeps the events of an enforcer, by sandbox.
+type recorder struct {
+	source *enforcer.Enforcer
+	mu     sync.Mutex
+	events map[uint32][]*api.Event
+	err    error
+}
+
+// sharedRecorder has the programs loaded once for all tests, as that is slow under emulation.
+// Nothing is pinned, so they go when the process ends.
+var sharedRecorder = sync.OnceValues(func() (*recorder, error) {
+	e, err := enforcer.New(enforcer.Options{RingBytes: 1 << 22})
+	if err != nil {
+		return nil, err
+	}
 	ring, err := sensor.NewRing(e.Events())
-	must(t, err)
-	done := make(chan error)
+	if err != nil {
+		return nil, err
+	}
+	r := &recorder{source: e, events: map[uint32][]*api.Event{}}
 	go func() {
-		done <- ring.Run(func(record sensor.Record) {
+		err := ring.Run(func(record sensor.Record) {
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			r.events[record.Sandbox] = append(r.events[record.Sandbox], record.Event)
 		})
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.err = err
 	}()
-	t.Cleanup(func() {
-		must(t, ring.Stop())
-		must(t, <-done)
-		must(t, e.Unload())
-	})
-	return r
+	return r, nil
+})
+
+func newRig(t testing.TB) *rig {
+	r, err := sharedRecorder()
+	must(t, err)
+	return &rig{world: newWorld(t), enforcer: r.source, recorder: r}
 }
 
 // sandbox is a guarded link that is up.
@@ -93,6 +109,9 @@ func (r *rig) start(t testing.TB, newLink func(string) (*network.Link, error), p
 	var err error
 	s.Sandbox, err = r.enforcer.NewSandbox()
 	must(t, err)
+	if r.recorder != nil {
+		t.Cleanup(func() { must(t, s.CloseLinks()) })
+	}
 	identity := s.Identity()
 	for _, f := range adjust {
 		f(&identity)
@@ -124,7 +143,7 @@ func (s *sandbox) address(f addressSet) netip.Addr {
 	return s.Addresses().IPv6.Addr()
 }
 
-// take returns every event that the kernel has made since the last call, and validates each as OCSF.
+// take returns every event that the kernel has made since the last call, and validates the first of them as OCSF.
 func (s *sandbox) take(t testing.TB) (events []*api.Event) {
 	t.Helper()
 	counts, err := s.Counts()
@@ -135,12 +154,13 @@ func (s *sandbox) take(t testing.TB) (events []*api.Event) {
 	eventually(t, "the events arrive", func() bool {
 		s.rig.mu.Lock()
 		defer s.rig.mu.Unlock()
-		events = slices.Clone(s.rig.events[s.Number()])
-		return len(events) >= int(counts.Generated)
+		must(t, s.rig.err)
+		events = slices.Clone(s.rig.events[s.Number()][s.taken:])
+		return s.taken+len(events) >= int(counts.Generated)
 	})
-	events, s.taken = events[s.taken:], len(events)
+	s.taken += len(events)
 	identity := &api.Sandbox{Id: "test", PolicyName: s.policy.Name(), PolicyVersion: s.policy.Version()}
-	for _, event := range events {
+	for _, event := range events[:min(len(events), sized(1000, 4))] {
 		// A stream of its own for each, so that none is folded into another.
 		sensor.NewStream(identity, s.policy.Rules(), func(e *api.Event) { ocsftest.Check(t, e) }).Host(event)
 	}

@@ -138,7 +138,8 @@ func TestMutatedFramesStayInsideThePolicy(t *testing.T) {
 		p.to(v6.good, tcp, syn(1000, 80)), p.to(v6.good, udp, datagram(1000, 7, "hello")),
 	}
 	random, outcomes := rand.New(rand.NewPCG(3, 4)), map[uint32]int{}
-	for range 1000 {
+	rounds := sized(1000, 200)
+	for range rounds {
 		frame := slices.Clone(seeds[random.IntN(len(seeds))])
 		for range 1 + random.IntN(2) {
 			frame[random.IntN(len(frame))] ^= 1 << random.IntN(8)
@@ -148,7 +149,7 @@ func TestMutatedFramesStayInsideThePolicy(t *testing.T) {
 			t.Fatalf("passed %x", frame)
 		}
 	}
-	if min(outcomes[passed], outcomes[dropped], outcomes[answered]) < 50 {
+	if min(outcomes[passed], outcomes[dropped], outcomes[answered]) < rounds/20 {
 		t.Errorf("the frames are too much alike: %v", outcomes)
 	}
 	p.take(t)

@@ -1,0 +1,58 @@
+package nettest
+
+import (
+	"errors"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/palisade-sandbox/palisade/internal/network"
+)
+
+// ingressPolicy admits the host, by whichever of its addresses on the link.
+const ingressPolicy = `ingress:
+  allow:
+    - {cidr: 10.0.0.0/8, ports: [3000-3001]}
+    - {cidr: "fc00::/7", ports: [3000-3001]}
+    - {cidr: 10.0.0.0/8, ports: [7], protocol: udp}
+    - {cidr: "fc00::/7", ports: [7], protocol: udp}
+    - {cidr: 0.0.0.0/0, ports: [3002]}
+    - {cidr: "::/0", ports: [3002]}
+  deny:
+    - {cidr: 10.0.0.0/8, ports: [3001]}
+    - {cidr: "fc00::/7", ports: [3001]}
+`
+
+func TestIngress(t *testing.T) {
+	s := newRig(t).start(t, network.NewVeth, ingressPolicy)
+	inBothFamilies(t, func(t *testing.T, f addressSet) {
+		own := s.address(f)
+		// The rule for everyone doesn't reach a private client.
+		for port, reason := range map[uint16]string{3001: "RULE", 3002: "WRONG_PORT"} {
+			server := serveStream(t, s.Namespace(), own, port)
+			if _, err := dial(t, s.rig.host, "tcp", own, port); !errors.Is(err, unix.ECONNREFUSED) || server.accepted.Load() != 0 {
+				t.Errorf("connecting to port %d gave %v, want it refused", port, err)
+			}
+			s.expect(t, event("refused inbound", tcp, own, port, reason))
+		}
+
+		serveStream(t, s.Namespace(), own, 3000)
+		conn := connect(t, s.rig.host, "tcp", own, 3000)
+		must(t, errors.Join(echo(conn), conn.Close()))
+		s.expect(t, event("opened inbound", tcp, own, 3000, "RULE"), event("closed inbound", tcp, own, 3000, ""))
+
+		// The sandbox may answer, though it has no egress rule.
+		inside, client := listenUDP(t, s.Namespace(), own, 7), connect(t, s.rig.host, "udp", own, 7)
+		say(t, client, "ping")
+		_, err := inside.WriteToUDPAddrPort([]byte("pong"), expectDatagram(t, inside, "ping"))
+		must(t, err)
+		hear(t, client, "pong")
+		s.expect(t, event("opened inbound", udp, own, 7, "RULE"))
+	})
+
+	serveStream(t, s.Namespace(), s.address(v4), 3000)
+	conn := connect(t, s.rig.host, "tcp", s.address(v4), 3000)
+	must(t, echo(conn))
+	must(t, s.SetNetwork(s.rig.compile(t, loadPolicy(t, usualPolicy))))
+	expectCut(t, conn)
+}
