@@ -32,7 +32,7 @@ func (p *Policy) findWarnings() []string {
 	case !exec.Allowlist && slices.ContainsFunc(p.paths, func(r pathRule) bool { return r.kind == execDeny || r.kind == execKill }):
 		warnings = append(warnings, p.whereKey("exec")+": exec has only denials, so a copy of a denied program runs under another name; add exec.allow, or put the program under files.deny")
 	}
-	ofRules := slices.Concat(p.writableProgramWarnings(), p.pathWarnings())
+	ofRules := slices.Concat(p.writableProgramWarnings(), p.pathWarnings(), p.uninspectedWarnings())
 	if extra := len(ofRules) - maxWarnings; extra > 0 {
 		ofRules = append(ofRules[:maxWarnings], "more rules have warnings like these")
 	}
