@@ -23,13 +23,13 @@ const (
 // forwardLoopback connects the listener's loopback clients to target, from ns,
 // until the result is closed. The kernel could route them only with
 // route_localnet, which would also let the sandbox address the host's loopback services.
-func forwardLoopback(listener net.Listener, ns *os.File, target netip.AddrPort) io.Closer {
+func forwardLoopback(listener *net.TCPListener, ns *os.File, target netip.AddrPort) io.Closer {
 	ctx, cancel := context.WithCancel(context.Background())
 	var all sync.WaitGroup
 	room := make(chan struct{}, maxLoopbackClients)
 	all.Go(func() {
 		for ctx.Err() == nil {
-			client, err := listener.Accept()
+			client, err := listener.AcceptTCP()
 			if err != nil {
 				if !errors.Is(err, net.ErrClosed) {
 					time.Sleep(acceptPause) // as when descriptors run out
@@ -38,9 +38,9 @@ func forwardLoopback(listener net.Listener, ns *os.File, target netip.AddrPort) 
 			}
 			select {
 			case room <- struct{}{}:
-				all.Go(func() { forward(ctx, client.(*net.TCPConn), ns, target); <-room })
+				all.Go(func() { forward(ctx, client, ns, target); <-room })
 			default:
-				abort(client.(*net.TCPConn))
+				abort(client)
 			}
 		}
 	})
@@ -53,7 +53,7 @@ func forwardLoopback(listener net.Listener, ns *os.File, target netip.AddrPort) 
 
 func forward(ctx context.Context, client *net.TCPConn, ns *os.File, target netip.AddrPort) {
 	// Anyone else would borrow the gateway's address, and be judged as the host.
-	if !client.RemoteAddr().(*net.TCPAddr).IP.IsLoopback() {
+	if from, ok := client.RemoteAddr().(*net.TCPAddr); !ok || !from.IP.IsLoopback() {
 		abort(client)
 		return
 	}

@@ -58,14 +58,11 @@ func (p Port) Protocol() string {
 
 // String returns what ParsePort reads.
 func (p Port) String() string {
-	return strings.TrimSuffix(fmt.Sprintf("%s:%d/%s", strings.TrimPrefix(p.listenAddress(), ":"), p.Guest, p.Protocol()), "/tcp")
-}
-
-func (p Port) listenAddress() string {
-	if !p.Address.IsValid() {
-		return fmt.Sprintf(":%d", p.Host)
+	host := strconv.Itoa(int(p.Host))
+	if p.Address.IsValid() {
+		host = netip.AddrPortFrom(p.Address, p.Host).String()
 	}
-	return netip.AddrPortFrom(p.Address, p.Host).String()
+	return strings.TrimSuffix(fmt.Sprintf("%s:%d/%s", host, p.Guest, p.Protocol()), "/tcp")
 }
 
 // listenNetwork keeps an unspecified address to its own family.

@@ -54,11 +54,12 @@ func (f closerFunc) Close() error { return f() }
 
 // reserve binds a port, since translation would silently take it from a program that has it or wants it.
 func (l *Link) reserve(port Port) (held io.Closer, err error) {
+	address := netip.AddrPortFrom(port.Address, port.Host)
 	if port.UDP {
-		held, err = net.ListenPacket(port.listenNetwork(), port.listenAddress())
+		held, err = net.ListenUDP(port.listenNetwork(), net.UDPAddrFromAddrPort(address))
 	} else {
-		var listener net.Listener
-		if listener, err = net.Listen(port.listenNetwork(), port.listenAddress()); err == nil {
+		var listener *net.TCPListener
+		if listener, err = net.ListenTCP(port.listenNetwork(), net.TCPAddrFromAddrPort(address)); err == nil {
 			held = forwardLoopback(listener, l.host, netip.AddrPortFrom(l.addresses.IPv4.Addr(), port.Guest))
 		}
 	}

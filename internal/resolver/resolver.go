@@ -71,7 +71,7 @@ func Start(link table.Link, kernel Kernel) (*Relay, error) {
 // Ports returns the link's RelayPorts.
 func (r *Relay) Ports() (ports []uint16) {
 	for _, listener := range r.listeners {
-		ports = append(ports, listener.Addr().(*net.TCPAddr).AddrPort().Port())
+		ports = append(ports, endpoint(listener.Addr()).Port())
 	}
 	return ports
 }
@@ -85,6 +85,11 @@ func (r *Relay) Close() (err error) {
 	r.listeners = nil
 	r.running.Wait()
 	return err
+}
+
+func endpoint(address net.Addr) netip.AddrPort {
+	tcp, _ := address.(*net.TCPAddr) // nil gives no address
+	return tcp.AddrPort()
 }
 
 func listen(ctx context.Context, link table.Link, resolver netip.Addr) (listener net.Listener, err error) {
@@ -128,7 +133,7 @@ func (r *Relay) accept(ctx context.Context, listener net.Listener, resolver neti
 			continue
 		}
 		// Being bound to the link keeps other links out, but not the host's own programs.
-		client := conn.RemoteAddr().(*net.TCPAddr).AddrPort()
+		client := endpoint(conn.RemoteAddr())
 		if client.Addr() != r.link.IPv4 && client.Addr() != r.link.IPv6 {
 			_ = conn.Close()
 			continue
