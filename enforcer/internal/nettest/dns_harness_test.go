@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -29,15 +30,20 @@ type dnsHarness struct {
 	grants, addresses    *ebpf.Map
 }
 
+// harnessEnforcer loads the programs once. No sensor reads its ring, and it pins nothing, so it goes with the process.
+var harnessEnforcer = sync.OnceValues(func() (*enforcer.Enforcer, error) {
+	return enforcer.New(enforcer.Options{RingBytes: 1 << 16})
+})
+
 func newDNSHarness(t testing.TB) *dnsHarness {
-	e, err := enforcer.New(enforcer.Options{RingBytes: 1 << 16})
+	e, err := harnessEnforcer()
 	must(t, err)
-	t.Cleanup(func() { must(t, e.Unload()) })
 	s := (&rig{world: newWorld(t), enforcer: e}).start(t, network.NewTap, lookupPolicy, withResolvers)
 	h := &dnsHarness{probe: s.probe(t), reference: s.policy.ConnectionEvaluator(policies.Host{})}
 	h.ring, err = ringbuf.NewReader(e.Events())
 	must(t, err)
 	closeLater(t, h.ring)
+	h.takeReported(t)
 	h.inbound = s.programOn(t, ebpf.AttachTCXEgress, netlink.HANDLE_MIN_EGRESS)
 	must(t, mapOf(t, h.inbound, "stages").Lookup(uint32(bpf.NetworkStageSTAGE_ANSWER), &h.answerStage))
 	closeLater(t, h.answerStage)

@@ -17,7 +17,7 @@ func TestLookupStages(t *testing.T) {
 		t.Run(name, func(t *testing.T) { test(t, h) })
 	}
 	run("queries have a quota and a lifetime", queriesHaveAQuota)
-	run("mutations are read as miekg/dns reads them", mutationsAreReadAlike)
+	run("mutations are read as miekg reads them", mutationsAreReadAlike)
 	run("an answer that can't be granted is truncated", ungrantedAnswerIsTruncated)
 	run("local answers are rationed", localAnswersAreRationed)
 }
