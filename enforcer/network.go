@@ -118,7 +118,8 @@ func (s *Sandbox) CloseLinks() error {
 	n.links = nil
 	// This also waits for packets in flight, so no flow opens after the sweep.
 	errs = append(errs, deleteIfPresent(n.programs.Diagrams, s.number))
-	errs = append(errs, s.endFlows(), s.removeTables(), deleteIfPresent(n.programs.GrantQueues, s.number))
+	errs = append(errs, s.endFlows(), s.removeTables())
+	errs = append(errs, deleteIfPresent(n.programs.GrantQueues, s.number), deleteIfPresent(n.programs.InboundShares, s.number))
 	if err := errors.Join(errs...); err != nil {
 		return fmt.Errorf("close the links of sandbox %d: %w", s.number, err)
 	}
@@ -179,7 +180,13 @@ func (s *Sandbox) setDiagram(policy table.Network) (err error) {
 }
 
 func (s *Sandbox) addFlowTable(quota uint32) error {
-	return s.addTable("flow_tables", s.network.programs.FlowTables, cmp.Or(quota, defaultMaxFlows))
+	p := s.network.programs
+	quota = cmp.Or(quota, defaultMaxFlows)
+	share := bpf.NetworkInboundShare{Left: (int64(quota) + 1) / 2}
+	if err := p.InboundShares.Update(s.number, share, ebpf.UpdateNoExist); err != nil && !errors.Is(err, ebpf.ErrKeyExist) {
+		return fmt.Errorf("limit inbound flows: %w", err)
+	}
+	return s.addTable("flow_tables", p.FlowTables, quota)
 }
 
 func (s *Sandbox) addGrantTables(l table.Link) error {

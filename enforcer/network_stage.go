@@ -64,7 +64,11 @@ func loadStage[T any, P interface {
 		}
 		return objects, nil
 	}))
-	return once.(func() (P, error))()
+	load, ok := once.(func() (P, error))
+	if !ok {
+		return nil, fmt.Errorf("two objects have the name %s", name)
+	}
+	return load()
 }
 
 func (e *Enforcer) loadBeside(p *networkPrograms, read func() (*ebpf.CollectionSpec, error), objects io.Closer) error {
@@ -78,7 +82,7 @@ func (e *Enforcer) loadBeside(p *networkPrograms, read func() (*ebpf.CollectionS
 	options := e.collectionOptions(spec)
 	for name, shared := range map[string]*ebpf.Map{
 		"links": p.Links, "diagrams": p.Diagrams, "flow_tables": p.FlowTables, "handoff": p.Handoff, "stages": p.Stages,
-		"grant_queues": p.GrantQueues, "grant_tables": p.GrantTables, "address_tables": p.AddressTables,
+		"inbound_shares": p.InboundShares, "grant_queues": p.GrantQueues, "grant_tables": p.GrantTables, "address_tables": p.AddressTables,
 		"opening_tables": p.OpeningTables,
 	} {
 		if spec.Maps[name] != nil {

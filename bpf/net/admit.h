@@ -41,7 +41,12 @@ __noinline int admit(const struct link *link, const struct packet *p, enum direc
 		fresh->inspection = fresh->inspecting = inspection_of(leaf);
 		fresh->relayed = relayed;
 		copy_name(&fresh->name, &ruling->name);
-		opening = open_flow(link, &p->flow);
+		opening = FLOW_NOT_OPENED;
+		if (take_share(link->sandbox, d)) {
+			opening = open_flow(link, &p->flow);
+			if (opening != FLOW_OPENED)
+				release_share(link->sandbox, d);
+		}
 		if (opening == FLOW_OPENED && !relayed)
 			report_flow(link->sandbox, &p->flow, d, leaf, CONNECTION_OPENED, &ruling->name);
 		if (opening != FLOW_NOT_OPENED)

@@ -8,7 +8,7 @@
 #include "report_named.h"
 
 #define CLOCK_MONOTONIC 1
-// For flows that nothing has answered, echoes, DNS queries and openings under inspection.
+// For flows that nothing has answered, unfinished handshakes, echoes, DNS queries and openings under inspection.
 #define BRIEF_IDLE (30 * NS_PER_SECOND)
 
 static __always_inline struct flow *find_flow(__u32 sandbox, const struct flow_key *key, void **flows)
@@ -47,6 +47,29 @@ static __always_inline void report_flow(__u32 sandbox, const struct flow_key *ke
 	send_named(r);
 }
 
+static __always_inline void release_share(__u32 sandbox, enum direction opener)
+{
+	struct inbound_share *share = opener == TO_SANDBOX ? bpf_map_lookup_elem(&inbound_shares, &sandbox) : NULL;
+
+	if (share)
+		__sync_fetch_and_add(&share->left, 1);
+}
+
+static __always_inline bool take_share(__u32 sandbox, enum direction opener)
+{
+	struct inbound_share *share;
+
+	if (opener != TO_SANDBOX)
+		return true;
+	share = bpf_map_lookup_elem(&inbound_shares, &sandbox);
+	if (!share)
+		return false;
+	if (__sync_fetch_and_add(&share->left, -1) > 0)
+		return true;
+	__sync_fetch_and_add(&share->left, 1);
+	return false;
+}
+
 // A packet in each direction and the timer can all end a flow at once.
 static __always_inline bool claim_end(struct flow *flow)
 {
@@ -59,6 +82,7 @@ static __always_inline void close_flow(void *flows, const struct flow_key *key, 
 		return;
 	if (!flow->relayed)
 		report_end(key, flow);
+	release_share(flow->sandbox, flow->opener);
 	if (flow->inspecting)
 		discard_opening(flow->sandbox, key);
 	bpf_map_delete_elem(flows, key);
@@ -84,7 +108,7 @@ static __always_inline __u64 idle_limit(const struct link *link, const struct fl
 	if (!flow->traffic.packets[FROM_SANDBOX] || !flow->traffic.packets[TO_SANDBOX] || is_icmp(key))
 		return brief_idle(link);
 	if (key->protocol == PROTO_TCP)
-		return holds_opening(&flow->progress) ? brief_idle(link) : link->stream_idle;
+		return !flow->confirmed || holds_opening(&flow->progress) ? brief_idle(link) : link->stream_idle;
 	return key->remote_port == DNS_PORT ? brief_idle(link) : link->datagram_idle;
 }
 

@@ -57,7 +57,8 @@ struct flow {
 	__u8 inspecting; // the same, until the inspection is over
 	__u8 shown;	 // enum shown
 	__u8 relayed;	 // DNS over TCP, whose queries are judged and reported in its place
-	__u8 reserved[3];
+	__u8 confirmed;	 // the opener has acknowledged something, so a TCP handshake is over
+	__u8 reserved[2];
 	struct progress progress;
 	struct flow_key target; // what a proxy was asked for: the remote port, and the address if it has no name
 	struct name name;	// empty if it has none
@@ -83,3 +84,16 @@ struct {
 	__type(key, __u32);
 	__array(values, struct flow_map);
 } flow_tables SEC(".maps");
+
+// Others may fill only part of a sandbox's flow table, so that they can't shut off its own connections.
+struct inbound_share {
+	__s64 left;
+};
+
+// By sandbox number.
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, MAX_SANDBOXES);
+	__type(key, __u32);
+	__type(value, struct inbound_share);
+} inbound_shares SEC(".maps");

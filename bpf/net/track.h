@@ -59,7 +59,9 @@ static __always_inline enum tracking track(struct __sk_buff *skb, struct link *l
 		return TRACK_JUDGE;
 
 	count(flow, p, d, skb->gso_segs);
-	flow->deadline = bpf_ktime_get_ns() + idle_limit(link, &key, flow);
+	if (!flow->confirmed && d == flow->opener && (p->tcp.flags & (TCP_SYN | TCP_ACK)) == TCP_ACK)
+		flow->confirmed = true;
+	flow->deadline = bpf_ktime_get_coarse_ns() + idle_limit(link, &key, flow);
 	if (p->fragment == FIRST_FRAGMENT)
 		remember_datagram(link, p, d);
 	inspecting = flow->inspecting;

@@ -103,6 +103,11 @@ type DnsHandoff struct {
 	_         [2]byte
 }
 
+type DnsInboundShare struct {
+	_    structs.HostLayout
+	Left int64
+}
+
 type DnsLink struct {
 	_            structs.HostLayout
 	StreamIdle   uint64
@@ -334,6 +339,7 @@ const (
 	DnsMapGrantQueues   = "grant_queues"
 	DnsMapGrantTables   = "grant_tables"
 	DnsMapHandoff       = "handoff"
+	DnsMapInboundShares = "inbound_shares"
 	DnsMapLinks         = "links"
 	DnsMapMessages      = "messages"
 	DnsMapNamedRecords  = "named_records"
@@ -408,6 +414,7 @@ type DnsMapSpecs struct {
 	GrantQueues   *ebpf.MapSpec `ebpf:"grant_queues"`
 	GrantTables   *ebpf.MapSpec `ebpf:"grant_tables"`
 	Handoff       *ebpf.MapSpec `ebpf:"handoff"`
+	InboundShares *ebpf.MapSpec `ebpf:"inbound_shares"`
 	Links         *ebpf.MapSpec `ebpf:"links"`
 	Messages      *ebpf.MapSpec `ebpf:"messages"`
 	NamedRecords  *ebpf.MapSpec `ebpf:"named_records"`
@@ -456,6 +463,7 @@ type DnsMaps struct {
 	GrantQueues   *ebpf.Map `ebpf:"grant_queues"`
 	GrantTables   *ebpf.Map `ebpf:"grant_tables"`
 	Handoff       *ebpf.Map `ebpf:"handoff"`
+	InboundShares *ebpf.Map `ebpf:"inbound_shares"`
 	Links         *ebpf.Map `ebpf:"links"`
 	Messages      *ebpf.Map `ebpf:"messages"`
 	NamedRecords  *ebpf.Map `ebpf:"named_records"`
@@ -474,6 +482,7 @@ func (m *DnsMaps) Close() error {
 		m.GrantQueues,
 		m.GrantTables,
 		m.Handoff,
+		m.InboundShares,
 		m.Links,
 		m.Messages,
 		m.NamedRecords,

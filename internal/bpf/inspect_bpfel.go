@@ -106,6 +106,11 @@ type InspectHandoff struct {
 	_         [2]byte
 }
 
+type InspectInboundShare struct {
+	_    structs.HostLayout
+	Left int64
+}
+
 type InspectLink struct {
 	_            structs.HostLayout
 	StreamIdle   uint64
@@ -244,6 +249,7 @@ const (
 	InspectMapGrantQueues   = "grant_queues"
 	InspectMapGrantTables   = "grant_tables"
 	InspectMapHandoff       = "handoff"
+	InspectMapInboundShares = "inbound_shares"
 	InspectMapLinks         = "links"
 	InspectMapNamedRecords  = "named_records"
 	InspectMapOpeningTables = "opening_tables"
@@ -318,6 +324,7 @@ type InspectMapSpecs struct {
 	GrantQueues   *ebpf.MapSpec `ebpf:"grant_queues"`
 	GrantTables   *ebpf.MapSpec `ebpf:"grant_tables"`
 	Handoff       *ebpf.MapSpec `ebpf:"handoff"`
+	InboundShares *ebpf.MapSpec `ebpf:"inbound_shares"`
 	Links         *ebpf.MapSpec `ebpf:"links"`
 	NamedRecords  *ebpf.MapSpec `ebpf:"named_records"`
 	OpeningTables *ebpf.MapSpec `ebpf:"opening_tables"`
@@ -366,6 +373,7 @@ type InspectMaps struct {
 	GrantQueues   *ebpf.Map `ebpf:"grant_queues"`
 	GrantTables   *ebpf.Map `ebpf:"grant_tables"`
 	Handoff       *ebpf.Map `ebpf:"handoff"`
+	InboundShares *ebpf.Map `ebpf:"inbound_shares"`
 	Links         *ebpf.Map `ebpf:"links"`
 	NamedRecords  *ebpf.Map `ebpf:"named_records"`
 	OpeningTables *ebpf.Map `ebpf:"opening_tables"`
@@ -385,6 +393,7 @@ func (m *InspectMaps) Close() error {
 		m.GrantQueues,
 		m.GrantTables,
 		m.Handoff,
+		m.InboundShares,
 		m.Links,
 		m.NamedRecords,
 		m.OpeningTables,

@@ -126,7 +126,8 @@ type NetworkFlow struct {
 	Inspecting      uint8
 	Shown           uint8
 	Relayed         uint8
-	Reserved        [3]uint8
+	Confirmed       uint8
+	Reserved        [2]uint8
 	Progress        struct {
 		_             structs.HostLayout
 		Phase         uint32
@@ -233,6 +234,11 @@ type NetworkHandoff struct {
 	Direction uint8
 	Related   uint8
 	_         [2]byte
+}
+
+type NetworkInboundShare struct {
+	_    structs.HostLayout
+	Left int64
 }
 
 type NetworkInspection uint32
@@ -355,6 +361,7 @@ const (
 	NetworkMapGrantQueues          = "grant_queues"
 	NetworkMapGrantTables          = "grant_tables"
 	NetworkMapHandoff              = "handoff"
+	NetworkMapInboundShares        = "inbound_shares"
 	NetworkMapLinks                = "links"
 	NetworkMapNamedRecords         = "named_records"
 	NetworkMapOpeningTables        = "opening_tables"
@@ -438,6 +445,7 @@ type NetworkMapSpecs struct {
 	GrantQueues   *ebpf.MapSpec `ebpf:"grant_queues"`
 	GrantTables   *ebpf.MapSpec `ebpf:"grant_tables"`
 	Handoff       *ebpf.MapSpec `ebpf:"handoff"`
+	InboundShares *ebpf.MapSpec `ebpf:"inbound_shares"`
 	Links         *ebpf.MapSpec `ebpf:"links"`
 	NamedRecords  *ebpf.MapSpec `ebpf:"named_records"`
 	OpeningTables *ebpf.MapSpec `ebpf:"opening_tables"`
@@ -491,6 +499,7 @@ type NetworkMaps struct {
 	GrantQueues   *ebpf.Map `ebpf:"grant_queues"`
 	GrantTables   *ebpf.Map `ebpf:"grant_tables"`
 	Handoff       *ebpf.Map `ebpf:"handoff"`
+	InboundShares *ebpf.Map `ebpf:"inbound_shares"`
 	Links         *ebpf.Map `ebpf:"links"`
 	NamedRecords  *ebpf.Map `ebpf:"named_records"`
 	OpeningTables *ebpf.Map `ebpf:"opening_tables"`
@@ -510,6 +519,7 @@ func (m *NetworkMaps) Close() error {
 		m.GrantQueues,
 		m.GrantTables,
 		m.Handoff,
+		m.InboundShares,
 		m.Links,
 		m.NamedRecords,
 		m.OpeningTables,

@@ -138,6 +138,11 @@ type RelayHandoff struct {
 	_         [2]byte
 }
 
+type RelayInboundShare struct {
+	_    structs.HostLayout
+	Left int64
+}
+
 type RelayLink struct {
 	_            structs.HostLayout
 	StreamIdle   uint64
@@ -275,6 +280,7 @@ const (
 	RelayMapGrantQueues   = "grant_queues"
 	RelayMapGrantTables   = "grant_tables"
 	RelayMapHandoff       = "handoff"
+	RelayMapInboundShares = "inbound_shares"
 	RelayMapLinks         = "links"
 	RelayMapNamedRecords  = "named_records"
 	RelayMapStages        = "stages"
@@ -351,6 +357,7 @@ type RelayMapSpecs struct {
 	GrantQueues   *ebpf.MapSpec `ebpf:"grant_queues"`
 	GrantTables   *ebpf.MapSpec `ebpf:"grant_tables"`
 	Handoff       *ebpf.MapSpec `ebpf:"handoff"`
+	InboundShares *ebpf.MapSpec `ebpf:"inbound_shares"`
 	Links         *ebpf.MapSpec `ebpf:"links"`
 	NamedRecords  *ebpf.MapSpec `ebpf:"named_records"`
 	Stages        *ebpf.MapSpec `ebpf:"stages"`
@@ -397,6 +404,7 @@ type RelayMaps struct {
 	GrantQueues   *ebpf.Map `ebpf:"grant_queues"`
 	GrantTables   *ebpf.Map `ebpf:"grant_tables"`
 	Handoff       *ebpf.Map `ebpf:"handoff"`
+	InboundShares *ebpf.Map `ebpf:"inbound_shares"`
 	Links         *ebpf.Map `ebpf:"links"`
 	NamedRecords  *ebpf.Map `ebpf:"named_records"`
 	Stages        *ebpf.Map `ebpf:"stages"`
@@ -414,6 +422,7 @@ func (m *RelayMaps) Close() error {
 		m.GrantQueues,
 		m.GrantTables,
 		m.Handoff,
+		m.InboundShares,
 		m.Links,
 		m.NamedRecords,
 		m.Stages,

@@ -35,7 +35,7 @@ type Link struct {
 	// Grace is how long after its TTL an answer still opens new flows; 0 means the default.
 	Grace time.Duration
 
-	// MaxFlows is the sandbox's quota of open flows; 0 means the default.
+	// MaxFlows is the sandbox's quota of open flows, of which half may be inbound; 0 means the default.
 	MaxFlows uint32
 	// StreamIdle is how long an answered TCP flow may be silent, and
 	// DatagramIdle the same for any other flow; 0 means the default.

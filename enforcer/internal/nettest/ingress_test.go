@@ -3,10 +3,12 @@ package nettest
 import (
 	"errors"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/palisade-sandbox/palisade/internal/network"
+	"github.com/palisade-sandbox/palisade/internal/table"
 )
 
 // ingressPolicy admits the host, by whichever of its addresses on the link.
@@ -55,4 +57,36 @@ func TestIngress(t *testing.T) {
 	must(t, echo(conn))
 	must(t, s.SetNetwork(s.rig.compile(t, loadPolicy(t, usualPolicy))))
 	expectCut(t, conn)
+}
+
+func TestClientsCannotShutOffEgress(t *testing.T) {
+	const quota, port = 4, 3002
+	s := newRig(t).start(t, network.NewTap, ingressPolicy+usualPolicy, func(l *table.Link) { l.MaxFlows, l.DatagramIdle = quota, time.Second })
+	p, own := s.streamProbe(t), s.address(v4)
+	step := func(inbound bool, client uint16, flags byte) (result fate) {
+		p.within(t, func() {
+			if inbound {
+				result = p.feed(p.inbound, p.frame(v4.other, own, tcp, tcpSegment(client, port, 1, 1, flags, "")))
+			} else {
+				result = p.feed(p.program, p.to(v4.other, tcp, tcpSegment(port, client, 1, 1, flags, "")))
+			}
+		})
+		return result
+	}
+	const patient, abandoned, late = 1000, 1001, 1002
+	for _, client := range []uint16{patient, abandoned} {
+		step(true, client, flagSYN)
+		step(false, client, flagSYN|flagACK)
+	}
+	step(true, patient, flagACK)
+	if step(true, late, flagSYN) != segmentReset || p.run(t, p.to(v4.good, tcp, syn(1000, 80))) != passed {
+		t.Fatal("clients have more than half of the flows")
+	}
+
+	opened := event("opened inbound", tcp, own, port, "RULE")
+	s.expect(t, opened, opened, event("refused inbound", tcp, own, port, "TOO_MANY_FLOWS"), event("opened", tcp, v4.good, 80, "RULE"),
+		event("closed inbound", tcp, own, port, ""), event("closed", tcp, v4.good, 80, ""))
+	if step(true, patient, flagACK) != segmentPassed || step(true, abandoned, flagACK) != segmentDropped || step(true, late, flagSYN) != segmentPassed {
+		t.Error("it is not the unfinished handshake alone that expired and made room")
+	}
 }
