@@ -33,7 +33,7 @@ build: setup-go
 run: setup-run build
 	@go run ./internal/demo
 
-# The timeout includes the wait for other packages' lab hosts, which run one at a time.
+# The timeout includes the wait for other packages' lab hosts.
 test: setup-test
 	go test -count=1 -timeout=60m ./...
 
