@@ -10,6 +10,7 @@ type config struct {
 	binaries          []string
 	native            bool
 	countInstructions bool
+	oneCPU            bool
 }
 
 // WithBinaries builds static programs before any host boots, for [Binary] to
@@ -53,3 +54,6 @@ func OnlyNatively() Option {
 func CountInstructions() Option {
 	return func(c *config) { c.countInstructions = true }
 }
+
+// OneCPU boots the hosts with a single CPU. A nested KVM guest hangs when two take turns.
+func OneCPU() Option { return func(c *config) { c.oneCPU = true } }

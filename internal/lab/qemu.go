@@ -36,8 +36,12 @@ func (h *host) qemu(ctx context.Context, plan boot.Plan) *exec.Cmd {
 	if h.countInstructions {
 		args = append(args, "-cpu", "max", "-smp", "1", "-icount", "shift=0,sleep=off")
 	} else {
+		cpus := "2"
+		if h.oneCPU {
+			cpus = "1"
+		}
 		// These features and the mitigations only slow an emulator down.
-		args = append(args, "-cpu", "max,la57=off,erms=off", "-smp", "2")
+		args = append(args, "-cpu", "max,la57=off,erms=off", "-smp", cpus)
 		kernelArgs = append(kernelArgs, "mitigations=off")
 	}
 	args = append(args, "-append", strings.Join(append(kernelArgs, h.kernelArgs...), " "))

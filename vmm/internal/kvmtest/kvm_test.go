@@ -16,7 +16,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	lab.Main(m, lab.WithKernels("6.12"), lab.WithModules("kvm_amd"), lab.WithBinaries("palisade-guest"))
+	lab.Main(m, lab.WithKernels("6.12"), lab.OneCPU(), lab.WithModules("kvm_amd"), lab.WithBinaries("palisade-guest"))
 }
 
 func check(t *testing.T, err error) {
