@@ -23,7 +23,7 @@ func TestRoutesInAGuest(t *testing.T) {
 			{"jail", "full", routes.Target.Jail},
 			{"storm", "full", routes.Target.Storm},
 			{"self-protection", "full", routes.Target.SelfProtection},
-			{"syscalls", "voluntary", routes.Target.Syscalls},
+			{"syscalls", "full", routes.Target.Syscalls},
 		} {
 			t.Run(series+"/"+suite.name+"/"+suite.preempt, func(t *testing.T) {
 				t.Parallel()

@@ -10,11 +10,10 @@ import (
 
 func TestJail(t *testing.T) { t.Parallel(); scenario.Routes(t, harness.Process).Jail(t) }
 
-func TestSyscalls(t *testing.T) { t.Parallel(); scenario.Routes(t, harness.Process).Syscalls(t) }
-
 func TestUnderFullPreemption(t *testing.T) {
 	lab.Preempt(t, "full")
 	t.Run("jail", scenario.Routes(t, harness.Process).Jail)
+	t.Run("syscalls", scenario.Routes(t, harness.Process).Syscalls)
 	t.Run("storm", scenario.Routes(t, harness.Process).Storm)
 	t.Run("self-protection", scenario.Routes(t, harness.Process).SelfProtection)
 }

@@ -1,6 +1,7 @@
 package tasktest
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"slices"
@@ -95,4 +96,20 @@ func TestOnlyMembersAreTouched(t *testing.T) {
 		t.Errorf("after a move to another cgroup: %v", got)
 	}
 	find(t, strict.events(), "file.denied", got.PID)
+}
+
+func TestOneShotSandboxesNeverRunTheirEntryPoint(t *testing.T) {
+	program := lab.Binary(t, "actor")
+	policy := policytest.Load(t, header+"exec: {deny: ["+program+"]}\n")
+	for range 200 {
+		s := confine(t, policy)
+		if err := s.command(program, "nop").Run(); !errors.Is(err, syscall.EACCES) {
+			t.Fatalf("sandbox %d: got %v, want the program refused", s.kernel.Number(), err)
+		}
+		// These are the records that carry this sandbox's number, and the kernel made no others for it.
+		events := s.events()
+		if len(events) != 2 || events[0].Metadata.EventCode != "exec.denied" || events[0].Process.File.Path != program {
+			t.Fatalf("sandbox %d: want the refusal and an exit, got %s", s.kernel.Number(), events)
+		}
+	}
 }

@@ -77,6 +77,8 @@ func mounts(r string) []route {
 		{name: "unmount", action: a.Call(unix.SYS_UMOUNT2, a.S("/proc"), a.N(unix.MNT_DETACH)), want: privileged},
 		{name: "pivot_root", action: a.Call(unix.SYS_PIVOT_ROOT, a.S("/proc"), a.S("/proc")), want: privileged},
 		{name: "clone a tree", action: a.Call(unix.SYS_OPEN_TREE, a.Here, a.S(secret), a.N(unix.OPEN_TREE_CLONE)), want: privileged},
+		{name: "remount", action: a.Mount("", "/proc", "", unix.MS_REMOUNT), want: fixed},
+		{name: "move a mount", action: a.Call(unix.SYS_MOVE_MOUNT, a.Here, a.S("/proc"), a.Here, a.S(dir), a.N(0)), want: privileged},
 		{name: "fsopen", action: a.Call(unix.SYS_FSOPEN, a.S("tmpfs"), a.N(0)), want: privileged},
 		{name: "mount_setattr", action: a.Call(unix.SYS_MOUNT_SETATTR, a.Here, a.S("/"), a.N(0), a.Zeros(32), a.N(32)), want: privileged},
 		{name: "read in a copied namespace", action: unshare(unix.CLONE_NEWUSER|unix.CLONE_NEWNS) + a.Read(r+"/system/file")},
