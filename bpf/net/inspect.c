@@ -174,7 +174,7 @@ SEC("tc") int inspect_out(struct __sk_buff *skb)
 	}
 
 	if (flow->progress.phase == PHASE_ESTABLISHED) {
-		long error = add_opening(openings, &h->packet.flow, flow->progress.start);
+		int error = add_opening(openings, &h->packet.flow, flow->progress.start);
 
 		if (error == -E2BIG)
 			return give_up(skb, h, link, flows, flow, denial(REASON_TOO_MANY_FLOWS), &flow->name, 0);

@@ -17,8 +17,8 @@ struct {
 	__uint(value_size, sizeof(struct opening));
 } blank_opening SEC(".maps");
 
-// Returns 0 or a negative errno.
-static __always_inline long add_opening(void *table, const struct flow_key *key, __u32 start)
+// Returns 0 or a negative errno. On Linux 6.1 only the low half of the helper's result is right.
+static __always_inline int add_opening(void *table, const struct flow_key *key, __u32 start)
 {
 	__u32 zero = 0;
 	struct opening *blank = bpf_map_lookup_elem(&blank_opening, &zero);
@@ -141,8 +141,12 @@ __noinline int gather(struct __sk_buff *skb, struct opening *o, const struct pac
 	run.len = least(len, o->len - offset);
 	if (bpf_loop(run.len, compare_byte, &run, 0) < 0 || run.failed)
 		return SEGMENT_DROP;
-	if (o->reader.outcome == COMPLETE)
+	if (o->reader.outcome == COMPLETE) {
+		// A FIN inside a name would leave another name.
+		if (p->tcp.flags & TCP_FIN && offset + payload_len(p) < o->len)
+			return SEGMENT_DROP;
 		return kind == INSPECT_CONNECT && payload_len(p) > run.len ? SEGMENT_DROP : SEGMENT_PASS;
+	}
 
 	run.from += run.len;
 	run.to += run.len;

@@ -40,7 +40,7 @@ static __always_inline enum handling follow_syn(struct progress *g, const struct
 // Returns the enum handling of a segment from the sandbox.
 __noinline int follow_client(struct progress *g, const struct packet *p, bool proxy)
 {
-	__u32 offset, phase;
+	__u32 offset, len, phase;
 
 	// A server takes an urgent byte out of the stream.
 	if (!g || !p || p->tcp.flags & TCP_URG)
@@ -52,15 +52,19 @@ __noinline int follow_client(struct progress *g, const struct packet *p, bool pr
 	if (phase < PHASE_ESTABLISHED || !(p->tcp.flags & TCP_ACK) ||
 	    bpf_ntohl(p->tcp.acknowledged) - g->server_start > g->server_next - g->server_start)
 		return SEGMENT_DROP;
-	if (!payload_len(p))
-		return p->tcp.flags & TCP_FIN && phase == PHASE_READING ? SEGMENT_READ : SEGMENT_PASS;
+	if (!payload_len(p) && !(p->tcp.flags & TCP_FIN))
+		return SEGMENT_PASS;
 
+	// A FIN counts as data: a server keeps an early one, and takes it for the end of whatever then reaches it.
 	offset = bpf_ntohl(p->tcp.sequence) - g->start;
-	if (offset > TCP_HORIZON || phase == PHASE_AWAITING_PROXY || (phase == PHASE_ESTABLISHED && offset))
+	len = g->end - g->start;
+	if (offset > TCP_HORIZON)
 		return SEGMENT_DROP;
-	if (phase == PHASE_PASSED && offset >= g->end - g->start)
-		return proxy ? SEGMENT_DROP : SEGMENT_PASS;
-	return SEGMENT_READ;
+	if (phase == PHASE_ESTABLISHED)
+		return offset ? SEGMENT_DROP : payload_len(p) ? SEGMENT_READ : SEGMENT_PASS;
+	if (phase == PHASE_READING || (phase == PHASE_PASSED && offset < len))
+		return SEGMENT_READ;
+	return !proxy || (offset == len && !payload_len(p)) ? SEGMENT_PASS : SEGMENT_DROP;
 }
 
 // Reports whether a segment from the server may pass. Only its answer to the SYN shows where it will begin to read.
