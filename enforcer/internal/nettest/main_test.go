@@ -1,6 +1,7 @@
 package nettest
 
 import (
+	"flag"
 	"fmt"
 	"io"
 	"os"
@@ -15,8 +16,20 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, runLoader(dir))
 		os.Exit(1)
 	}
+	if lab.Inside() {
+		// A -skip on the command line is parsed later, and replaces this.
+		if err := flag.Set("test.skip", nativeOnly); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+	}
 	lab.Main(m, lab.AlsoNatively())
 }
+
+// nativeOnly matches the tests that ask nothing of a kernel that the others don't.
+const nativeOnly = "^(Fuzz.*|Test(TenThousand.*|LayoutsAgree|GuardLinkRefusesBadInput|NewHostAddressBecomesPrivate|" +
+	"NewPolicyEndsOnlyTheFlowsThatItDenies|NothingConnectsIn|AuditReportsAndPasses|HostAndNeighboursArePrivate|" +
+	"ConcurrentLinksLeaveNothing|FailedLinkLeavesNothing))$"
 
 // patience only bounds a test that is failing.
 const patience = 30 * time.Second

@@ -23,7 +23,7 @@ func manyRules(n int) (policy string, last netip.Addr) {
 }
 
 func TestTenThousandRules(t *testing.T) {
-	rules := sized(10000, 200)
+	const rules = 10000
 	policy, last := manyRules(rules)
 	p := newRig(t).start(t, network.NewTap, policy).probe(t)
 	if allowed, denied := p.run(t, p.to(last, tcp, syn(1000, 443))), p.run(t, p.to(last, tcp, syn(1000, 444))); allowed != passed || denied != answered {
@@ -36,7 +36,7 @@ func TestTenThousandRules(t *testing.T) {
 }
 
 func TestTenThousandHosts(t *testing.T) {
-	rules := sized(10000, 200)
+	const rules = 10000
 	name := func(i int) string { return fmt.Sprintf("%x.zone%d.test", uint32(i)*2654435761, i%100) }
 	var text strings.Builder
 	text.WriteString("egress:\n  allow:\n")
