@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
 
 	"github.com/palisade-sandbox/palisade/internal/bpf"
 	"github.com/palisade-sandbox/palisade/internal/table"
@@ -72,6 +73,7 @@ func (s *Sandbox) guardLink(l table.Link, policy table.Network) error {
 		err = together(func() error { return s.prepareStages(l, policy) }, func() error { return s.setDiagram(policy) })
 	} else if err = s.prepareStages(l, policy); err == nil {
 		err = s.setDiagram(policy)
+		shutLanes()
 	}
 	if err != nil {
 		return err
@@ -97,7 +99,19 @@ func (s *Sandbox) SetNetwork(policy table.Network) error {
 	if err := s.prepareStages(n.latest, policy); err != nil {
 		return err
 	}
+	defer shutLanes()
 	return s.setDiagram(policy)
+}
+
+// shutLanes waits for the coarse clock's next tick, after which no packet passes on an earlier verdict.
+func shutLanes() {
+	read := func() (now unix.Timespec) {
+		_ = unix.ClockGettime(unix.CLOCK_MONOTONIC_COARSE, &now) // every supported kernel has it
+		return now
+	}
+	for start := read(); read() == start; {
+		time.Sleep(time.Millisecond)
+	}
 }
 
 // CloseLinks makes a sandbox's links drop everything from now on, and reports
@@ -118,6 +132,7 @@ func (s *Sandbox) CloseLinks() error {
 	n.links = nil
 	// This also waits for packets in flight, so no flow opens after the sweep.
 	errs = append(errs, deleteIfPresent(n.programs.Diagrams, s.number))
+	shutLanes()
 	errs = append(errs, s.endFlows(), s.removeTables())
 	errs = append(errs, deleteIfPresent(n.programs.GrantQueues, s.number), deleteIfPresent(n.programs.InboundShares, s.number))
 	if err := errors.Join(errs...); err != nil {
@@ -138,6 +153,13 @@ func (e *Enforcer) loadNetwork() (*networkPrograms, error) {
 	}
 	p := &networkPrograms{shapes: map[string]*ebpf.MapSpec{}}
 	p.learnShapes(spec)
+	kernel, err := e.kernel.Kernel()
+	if err == nil {
+		err = spec.Variables[bpf.NetworkVarDirectLoads].Set(arity(kernel, "bpf_cast_to_kern_ctx") != 0)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("fit the network programs to this kernel: %w", err)
+	}
 	if err := spec.LoadAndAssign(&p.NetworkObjects, e.collectionOptions(spec)); err != nil {
 		return nil, fmt.Errorf("load the network programs (they need Linux 6.1 or later with BTF, and no confidentiality lockdown): %w", err)
 	}

@@ -83,7 +83,7 @@ func (e *Enforcer) loadBeside(p *networkPrograms, read func() (*ebpf.CollectionS
 	for name, shared := range map[string]*ebpf.Map{
 		"links": p.Links, "diagrams": p.Diagrams, "flow_tables": p.FlowTables, "handoff": p.Handoff, "stages": p.Stages,
 		"inbound_shares": p.InboundShares, "grant_queues": p.GrantQueues, "grant_tables": p.GrantTables, "address_tables": p.AddressTables,
-		"opening_tables": p.OpeningTables,
+		"opening_tables": p.OpeningTables, "lanes": p.Lanes,
 	} {
 		if spec.Maps[name] != nil {
 			options.MapReplacements[name] = shared

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "inspect_state.h"
+#include "lane.h"
 #include "maps.h"
 #include "packet.h"
 #include "report_named.h"
@@ -80,6 +81,7 @@ static __always_inline void close_flow(void *flows, const struct flow_key *key, 
 {
 	if (!claim_end(flow))
 		return;
+	leave_lane(key, flow);
 	if (!flow->relayed)
 		report_end(key, flow);
 	release_share(flow->sandbox, flow->opener);

@@ -58,7 +58,8 @@ struct flow {
 	__u8 shown;	 // enum shown
 	__u8 relayed;	 // DNS over TCP, whose queries are judged and reported in its place
 	__u8 confirmed;	 // the opener has acknowledged something, so a TCP handshake is over
-	__u8 reserved[2];
+	__u8 had_lane;
+	__u8 reserved;
 	struct progress progress;
 	struct flow_key target; // what a proxy was asked for: the remote port, and the address if it has no name
 	struct name name;	// empty if it has none

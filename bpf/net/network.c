@@ -18,6 +18,10 @@
 
 // Defines a program, and its steps, for one direction.
 #define GUARD(name, d)                                                                                               \
+	__noinline int name##_express(struct __sk_buff *skb)                                                         \
+	{                                                                                                            \
+		return express(skb, d);                                                                              \
+	}                                                                                                            \
 	__noinline int name##_screen(struct __sk_buff *skb, struct link *link, struct packet *p)                     \
 	{                                                                                                            \
 		return link && p ? screen(skb, link, p, d) : DROP_QUIETLY;                                           \
@@ -41,6 +45,8 @@
 	}                                                                                                            \
 	SEC("tc") int name(struct __sk_buff *skb)                                                                    \
 	{                                                                                                            \
+		if (name##_express(skb))                                                                             \
+			return ALLOW;                                                                                \
 		return guard(skb, d, name##_screen, name##_relate, name##_related, name##_track, name##_answer);     \
 	}
 
@@ -151,6 +157,7 @@ static long end_flow(void *flows, struct flow_key *key, struct flow *flow, void 
 					      .addressed = true } };
 
 	if (claim_end(flow) && !flow->relayed) {
+		leave_lane(key, flow);
 		copy_name(&r.name, &flow->name);
 		r.record.name_len = r.name.len;
 		send_end(&r, flow);

@@ -48,13 +48,18 @@ static __always_inline bool same_address(const struct address *a, const struct a
 		 (a->words[3] ^ b->words[3]));
 }
 
-static __always_inline bool is_own_mac(const struct link *link, const __u8 *mac)
+static __always_inline bool same_mac(const __u8 *a, const __u8 *b)
 {
 	__u8 differs = 0;
 
 	for (int i = 0; i < 6; i++)
-		differs |= link->mac[i] ^ mac[i];
+		differs |= a[i] ^ b[i];
 	return !differs;
+}
+
+static __always_inline bool is_own_mac(const struct link *link, const __u8 *mac)
+{
+	return same_mac(link->mac, mac);
 }
 
 static __always_inline bool is_unspecified(const struct address *a)

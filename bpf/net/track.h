@@ -3,6 +3,7 @@
 // change of policy, consults the policy.
 #pragma once
 
+#include "express.h"
 #include "flow.h"
 #include "policy.h"
 #include "related.h"
@@ -41,6 +42,7 @@ static __always_inline enum tracking track_related(struct link *link, struct pac
 
 static __always_inline enum tracking track(struct __sk_buff *skb, struct link *link, struct packet *p, enum direction d)
 {
+	__u64 tick = bpf_ktime_get_coarse_ns();
 	struct flow_key key = p->flow;
 	void *flows;
 	struct flow *flow = find_flow(link->sandbox, &key, &flows);
@@ -61,7 +63,7 @@ static __always_inline enum tracking track(struct __sk_buff *skb, struct link *l
 	count(flow, p, d, skb->gso_segs);
 	if (!flow->confirmed && d == flow->opener && (p->tcp.flags & (TCP_SYN | TCP_ACK)) == TCP_ACK)
 		flow->confirmed = true;
-	flow->deadline = bpf_ktime_get_coarse_ns() + idle_limit(link, &key, flow);
+	flow->deadline = tick + idle_limit(link, &key, flow);
 	if (p->fragment == FIRST_FRAGMENT)
 		remember_datagram(link, p, d);
 	inspecting = flow->inspecting;
@@ -69,5 +71,9 @@ static __always_inline enum tracking track(struct __sk_buff *skb, struct link *l
 		close_flow(flows, &key, flow);
 		return inspecting && d == FROM_SANDBOX && has_payload(p) ? TRACK_DROP : TRACK_PASS;
 	}
+	if (p->flow.protocol == PROTO_TCP && p->tcp.flags & TCP_FIN)
+		leave_lane(&key, flow);
+	else if (p->flow.protocol == PROTO_TCP)
+		open_lane(skb, link, &key, flow, tick);
 	return inspecting ? TRACK_INSPECT : TRACK_PASS;
 }

@@ -347,6 +347,7 @@ const (
 	DnsMapStages        = "stages"
 	DnsProgDnsAnswer    = "dns_answer"
 	DnsProgDnsQuery     = "dns_query"
+	DnsVarDirectLoads   = "direct_loads"
 	DnsVarFlowKeyType   = "flow_key_type"
 	DnsVarFlowType      = "flow_type"
 	DnsVarGrantType     = "grant_type"
@@ -426,6 +427,7 @@ type DnsMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type DnsVariableSpecs struct {
+	DirectLoads  *ebpf.VariableSpec `ebpf:"direct_loads"`
 	FlowKeyType  *ebpf.VariableSpec `ebpf:"flow_key_type"`
 	FlowType     *ebpf.VariableSpec `ebpf:"flow_type"`
 	GrantType    *ebpf.VariableSpec `ebpf:"grant_type"`
@@ -495,6 +497,7 @@ func (m *DnsMaps) Close() error {
 //
 // It can be passed to LoadDnsObjects or ebpf.CollectionSpec.LoadAndAssign.
 type DnsVariables struct {
+	DirectLoads  *ebpf.Variable `ebpf:"direct_loads"`
 	FlowKeyType  *ebpf.Variable `ebpf:"flow_key_type"`
 	FlowType     *ebpf.Variable `ebpf:"flow_type"`
 	GrantType    *ebpf.Variable `ebpf:"grant_type"`

@@ -111,6 +111,35 @@ type InspectInboundShare struct {
 	Left int64
 }
 
+type InspectLane struct {
+	_    structs.HostLayout
+	Tick uint64
+	Link InspectLinkKey
+	Flow struct {
+		_     structs.HostLayout
+		Local struct {
+			_     structs.HostLayout
+			Words [4]uint32
+		}
+		Remote struct {
+			_     structs.HostLayout
+			Words [4]uint32
+		}
+		LocalPort  uint16
+		RemotePort uint16
+		Protocol   uint8
+		Ipv6       uint8
+		Reserved   uint16
+	}
+	Sides [2]struct {
+		_        structs.HostLayout
+		Carried  uint64
+		Sandbox  uint32
+		Mac      [6]uint8
+		Reserved [46]uint8
+	}
+}
+
 type InspectLink struct {
 	_            structs.HostLayout
 	StreamIdle   uint64
@@ -250,12 +279,14 @@ const (
 	InspectMapGrantTables   = "grant_tables"
 	InspectMapHandoff       = "handoff"
 	InspectMapInboundShares = "inbound_shares"
+	InspectMapLanes         = "lanes"
 	InspectMapLinks         = "links"
 	InspectMapNamedRecords  = "named_records"
 	InspectMapOpeningTables = "opening_tables"
 	InspectMapStages        = "stages"
 	InspectProgInspectIn    = "inspect_in"
 	InspectProgInspectOut   = "inspect_out"
+	InspectVarDirectLoads   = "direct_loads"
 	InspectVarFlowKeyType   = "flow_key_type"
 	InspectVarFlowType      = "flow_type"
 	InspectVarGrantType     = "grant_type"
@@ -325,6 +356,7 @@ type InspectMapSpecs struct {
 	GrantTables   *ebpf.MapSpec `ebpf:"grant_tables"`
 	Handoff       *ebpf.MapSpec `ebpf:"handoff"`
 	InboundShares *ebpf.MapSpec `ebpf:"inbound_shares"`
+	Lanes         *ebpf.MapSpec `ebpf:"lanes"`
 	Links         *ebpf.MapSpec `ebpf:"links"`
 	NamedRecords  *ebpf.MapSpec `ebpf:"named_records"`
 	OpeningTables *ebpf.MapSpec `ebpf:"opening_tables"`
@@ -335,6 +367,7 @@ type InspectMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type InspectVariableSpecs struct {
+	DirectLoads *ebpf.VariableSpec `ebpf:"direct_loads"`
 	FlowKeyType *ebpf.VariableSpec `ebpf:"flow_key_type"`
 	FlowType    *ebpf.VariableSpec `ebpf:"flow_type"`
 	GrantType   *ebpf.VariableSpec `ebpf:"grant_type"`
@@ -374,6 +407,7 @@ type InspectMaps struct {
 	GrantTables   *ebpf.Map `ebpf:"grant_tables"`
 	Handoff       *ebpf.Map `ebpf:"handoff"`
 	InboundShares *ebpf.Map `ebpf:"inbound_shares"`
+	Lanes         *ebpf.Map `ebpf:"lanes"`
 	Links         *ebpf.Map `ebpf:"links"`
 	NamedRecords  *ebpf.Map `ebpf:"named_records"`
 	OpeningTables *ebpf.Map `ebpf:"opening_tables"`
@@ -394,6 +428,7 @@ func (m *InspectMaps) Close() error {
 		m.GrantTables,
 		m.Handoff,
 		m.InboundShares,
+		m.Lanes,
 		m.Links,
 		m.NamedRecords,
 		m.OpeningTables,
@@ -405,6 +440,7 @@ func (m *InspectMaps) Close() error {
 //
 // It can be passed to LoadInspectObjects or ebpf.CollectionSpec.LoadAndAssign.
 type InspectVariables struct {
+	DirectLoads *ebpf.Variable `ebpf:"direct_loads"`
 	FlowKeyType *ebpf.Variable `ebpf:"flow_key_type"`
 	FlowType    *ebpf.Variable `ebpf:"flow_type"`
 	GrantType   *ebpf.Variable `ebpf:"grant_type"`

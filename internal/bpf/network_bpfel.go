@@ -127,7 +127,8 @@ type NetworkFlow struct {
 	Shown           uint8
 	Relayed         uint8
 	Confirmed       uint8
-	Reserved        [2]uint8
+	HadLane         uint8
+	Reserved        uint8
 	Progress        struct {
 		_             structs.HostLayout
 		Phase         uint32
@@ -250,6 +251,20 @@ const (
 	NetworkInspectionINSPECT_CONNECT NetworkInspection = 3
 )
 
+type NetworkLane struct {
+	_     structs.HostLayout
+	Tick  uint64
+	Link  NetworkLinkKey
+	Flow  NetworkFlowKey
+	Sides [2]struct {
+		_        structs.HostLayout
+		Carried  uint64
+		Sandbox  uint32
+		Mac      [6]uint8
+		Reserved [46]uint8
+	}
+}
+
 type NetworkLink struct {
 	_            structs.HostLayout
 	StreamIdle   uint64
@@ -362,6 +377,7 @@ const (
 	NetworkMapGrantTables          = "grant_tables"
 	NetworkMapHandoff              = "handoff"
 	NetworkMapInboundShares        = "inbound_shares"
+	NetworkMapLanes                = "lanes"
 	NetworkMapLinks                = "links"
 	NetworkMapNamedRecords         = "named_records"
 	NetworkMapOpeningTables        = "opening_tables"
@@ -373,6 +389,7 @@ const (
 	NetworkProgToSandbox           = "to_sandbox"
 	NetworkVarConnectionRecordType = "connection_record_type"
 	NetworkVarDiagramType          = "diagram_type"
+	NetworkVarDirectLoads          = "direct_loads"
 	NetworkVarDirectionType        = "direction_type"
 	NetworkVarFlowKeyType          = "flow_key_type"
 	NetworkVarFlowType             = "flow_type"
@@ -446,6 +463,7 @@ type NetworkMapSpecs struct {
 	GrantTables   *ebpf.MapSpec `ebpf:"grant_tables"`
 	Handoff       *ebpf.MapSpec `ebpf:"handoff"`
 	InboundShares *ebpf.MapSpec `ebpf:"inbound_shares"`
+	Lanes         *ebpf.MapSpec `ebpf:"lanes"`
 	Links         *ebpf.MapSpec `ebpf:"links"`
 	NamedRecords  *ebpf.MapSpec `ebpf:"named_records"`
 	OpeningTables *ebpf.MapSpec `ebpf:"opening_tables"`
@@ -459,6 +477,7 @@ type NetworkMapSpecs struct {
 type NetworkVariableSpecs struct {
 	ConnectionRecordType *ebpf.VariableSpec `ebpf:"connection_record_type"`
 	DiagramType          *ebpf.VariableSpec `ebpf:"diagram_type"`
+	DirectLoads          *ebpf.VariableSpec `ebpf:"direct_loads"`
 	DirectionType        *ebpf.VariableSpec `ebpf:"direction_type"`
 	FlowKeyType          *ebpf.VariableSpec `ebpf:"flow_key_type"`
 	FlowType             *ebpf.VariableSpec `ebpf:"flow_type"`
@@ -500,6 +519,7 @@ type NetworkMaps struct {
 	GrantTables   *ebpf.Map `ebpf:"grant_tables"`
 	Handoff       *ebpf.Map `ebpf:"handoff"`
 	InboundShares *ebpf.Map `ebpf:"inbound_shares"`
+	Lanes         *ebpf.Map `ebpf:"lanes"`
 	Links         *ebpf.Map `ebpf:"links"`
 	NamedRecords  *ebpf.Map `ebpf:"named_records"`
 	OpeningTables *ebpf.Map `ebpf:"opening_tables"`
@@ -520,6 +540,7 @@ func (m *NetworkMaps) Close() error {
 		m.GrantTables,
 		m.Handoff,
 		m.InboundShares,
+		m.Lanes,
 		m.Links,
 		m.NamedRecords,
 		m.OpeningTables,
@@ -534,6 +555,7 @@ func (m *NetworkMaps) Close() error {
 type NetworkVariables struct {
 	ConnectionRecordType *ebpf.Variable `ebpf:"connection_record_type"`
 	DiagramType          *ebpf.Variable `ebpf:"diagram_type"`
+	DirectLoads          *ebpf.Variable `ebpf:"direct_loads"`
 	DirectionType        *ebpf.Variable `ebpf:"direction_type"`
 	FlowKeyType          *ebpf.Variable `ebpf:"flow_key_type"`
 	FlowType             *ebpf.Variable `ebpf:"flow_type"`

@@ -288,6 +288,7 @@ const (
 	RelayProgJudgeRelayed = "judge_relayed"
 	RelayProgRelayIn      = "relay_in"
 	RelayProgRelayOut     = "relay_out"
+	RelayVarDirectLoads   = "direct_loads"
 	RelayVarFlowKeyType   = "flow_key_type"
 	RelayVarFlowType      = "flow_type"
 	RelayVarGrantType     = "grant_type"
@@ -367,6 +368,7 @@ type RelayMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type RelayVariableSpecs struct {
+	DirectLoads *ebpf.VariableSpec `ebpf:"direct_loads"`
 	FlowKeyType *ebpf.VariableSpec `ebpf:"flow_key_type"`
 	FlowType    *ebpf.VariableSpec `ebpf:"flow_type"`
 	GrantType   *ebpf.VariableSpec `ebpf:"grant_type"`
@@ -433,6 +435,7 @@ func (m *RelayMaps) Close() error {
 //
 // It can be passed to LoadRelayObjects or ebpf.CollectionSpec.LoadAndAssign.
 type RelayVariables struct {
+	DirectLoads *ebpf.Variable `ebpf:"direct_loads"`
 	FlowKeyType *ebpf.Variable `ebpf:"flow_key_type"`
 	FlowType    *ebpf.Variable `ebpf:"flow_type"`
 	GrantType   *ebpf.Variable `ebpf:"grant_type"`

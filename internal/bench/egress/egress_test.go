@@ -3,6 +3,7 @@ package egress
 import (
 	"errors"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"testing"
 	"time"
@@ -10,11 +11,13 @@ import (
 
 // BenchmarkBulk reports the speed of one TCP stream on the unfiltered link, and each other link's share of it.
 func BenchmarkBulk(b *testing.B) {
-	const rounds, warmUp, size = 200, 4 << 20, 16 << 20
+	const rounds, warmUp, size = 600, 8 << 20, 8 << 20
+	// The reader of events is in this process, and must not make the stream's two threads queue in Go's scheduler.
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(runtime.NumCPU() + 4))
 	for _, r := range []rules{{count: 10000}, {count: 10000, byName: true}} {
 		b.Run(r.String(), func(b *testing.B) {
 			// The second unfiltered link shows the noise.
-			links := newLinks(b, r, unfiltered, palisade, filter{name: "control"})
+			links := newLinks(b, r, unfiltered, palisade, floor, filter{name: "control", passesAll: true})
 			for _, direction := range []string{"up", "down"} {
 				b.Run(direction, func(b *testing.B) {
 					times := interleave(b, links, rounds, func(l *link) (time.Duration, error) {

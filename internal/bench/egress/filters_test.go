@@ -8,6 +8,10 @@ import (
 	"os/exec"
 	"strings"
 
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	bpflink "github.com/cilium/ebpf/link"
+
 	"github.com/palisade-sandbox/palisade/enforcer"
 	"github.com/palisade-sandbox/palisade/internal/lab/policytest"
 	"github.com/palisade-sandbox/palisade/policies"
@@ -40,16 +44,19 @@ func (r rules) address(i int) netip.Addr {
 func hostOf(i int) string { return fmt.Sprintf("h%05d.eg.test", i) }
 
 type filter struct {
-	name    string
-	install func(*link, rules)
+	name      string
+	install   func(*link, rules)
+	passesAll bool
 }
 
 var (
-	unfiltered = filter{name: "unfiltered"}
-	palisade   = filter{"palisade", guard}
+	unfiltered = filter{name: "unfiltered", passesAll: true}
+	palisade   = filter{name: "palisade", install: guard}
+	// floor is the least that any tc program costs.
+	floor = filter{name: "empty-program", passesAll: true, install: attachEmpty}
 	// nftRules has a rule for each rule, and nftSet has them all in one hashed set.
-	nftRules = filter{"nft-rules", func(l *link, r rules) { loadNftables(l, r, false) }}
-	nftSet   = filter{"nft-set", func(l *link, r rules) { loadNftables(l, r, true) }}
+	nftRules = filter{name: "nft-rules", install: func(l *link, r rules) { loadNftables(l, r, false) }}
+	nftSet   = filter{name: "nft-set", install: func(l *link, r rules) { loadNftables(l, r, true) }}
 )
 
 // guard puts Palisade on the link, and reads and decodes its events.
@@ -88,6 +95,21 @@ func guard(l *link, r rules) {
 			b.Errorf("%d of %d events were read", events, counts.Generated)
 		}
 	})
+}
+
+func attachEmpty(l *link, _ rules) {
+	const next = -1
+	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.SchedCLS, Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, next), asm.Return()}})
+	must(l.b, err)
+	defer program.Close()
+	for _, hook := range []ebpf.AttachType{ebpf.AttachTCXIngress, ebpf.AttachTCXEgress} {
+		var attached bpflink.Link
+		must(l.b, l.bed.Do(func() (err error) {
+			attached, err = bpflink.AttachTCX(bpflink.TCXOptions{Interface: l.Identity().Index, Program: program, Attach: hook})
+			return err
+		}))
+		l.b.Cleanup(func() { must(l.b, attached.Close()) })
+	}
 }
 
 // loadNftables filters the link's forwarded packets. nftables knows no names, so

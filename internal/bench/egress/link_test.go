@@ -58,7 +58,7 @@ func newLink(b *testing.B, f filter, r rules) *link {
 		fd := l.patient(unix.SOCK_STREAM)
 		defer unix.Close(fd)
 		err := connect(fd, offLimits)
-		if f.install == nil {
+		if f.passesAll {
 			return errors.Join(err, l.discardConnection())
 		}
 		if !errors.Is(err, unix.ECONNREFUSED) {
