@@ -11,7 +11,7 @@ import (
 
 // BenchmarkBulk reports the speed of one TCP stream on the unfiltered link, and each other link's share of it.
 func BenchmarkBulk(b *testing.B) {
-	const rounds, warmUp, size = 600, 8 << 20, 8 << 20
+	const rounds, warmUp, size = 120, 16 << 20, 64 << 20
 	// The reader of events is in this process, and must not make the stream's two threads queue in Go's scheduler.
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(runtime.NumCPU() + 4))
 	for _, r := range []rules{{count: 10000}, {count: 10000, byName: true}} {
