@@ -155,6 +155,8 @@ const (
 	Reason_REASON_KILL_FAILED Reason = 12
 	// The sandbox has as many tasks as it may.
 	Reason_REASON_TOO_MANY_TASKS Reason = 13
+	// The sandbox has as many processes as limits.processes allows.
+	Reason_REASON_PROCESS_LIMIT Reason = 14
 	// A rule covers the address, but not this port or protocol.
 	Reason_REASON_WRONG_PORT Reason = 32
 	// The address is private, and no rule opens that range.
@@ -177,6 +179,12 @@ const (
 	Reason_REASON_BAD_QUERY Reason = 41
 	// The sandbox has as many names or queries as it may.
 	Reason_REASON_TOO_MANY_NAMES Reason = 42
+	// The sandbox is isolated.
+	Reason_REASON_ISOLATED Reason = 43
+	// The sandbox has sent as many bytes as limits.egressBytes allows.
+	Reason_REASON_BYTE_LIMIT Reason = 44
+	// The sandbox has run for as long as limits.duration allows.
+	Reason_REASON_DEADLINE Reason = 45
 )
 
 // Enum value maps for Reason.
@@ -196,6 +204,7 @@ var (
 		11: "REASON_FIXED_MOUNTS",
 		12: "REASON_KILL_FAILED",
 		13: "REASON_TOO_MANY_TASKS",
+		14: "REASON_PROCESS_LIMIT",
 		32: "REASON_WRONG_PORT",
 		33: "REASON_PRIVATE_ADDRESS",
 		34: "REASON_SPOOFED",
@@ -207,6 +216,9 @@ var (
 		40: "REASON_UNREADABLE_NAME",
 		41: "REASON_BAD_QUERY",
 		42: "REASON_TOO_MANY_NAMES",
+		43: "REASON_ISOLATED",
+		44: "REASON_BYTE_LIMIT",
+		45: "REASON_DEADLINE",
 	}
 	Reason_value = map[string]int32{
 		"REASON_UNSPECIFIED":     0,
@@ -223,6 +235,7 @@ var (
 		"REASON_FIXED_MOUNTS":    11,
 		"REASON_KILL_FAILED":     12,
 		"REASON_TOO_MANY_TASKS":  13,
+		"REASON_PROCESS_LIMIT":   14,
 		"REASON_WRONG_PORT":      32,
 		"REASON_PRIVATE_ADDRESS": 33,
 		"REASON_SPOOFED":         34,
@@ -234,6 +247,9 @@ var (
 		"REASON_UNREADABLE_NAME": 40,
 		"REASON_BAD_QUERY":       41,
 		"REASON_TOO_MANY_NAMES":  42,
+		"REASON_ISOLATED":        43,
+		"REASON_BYTE_LIMIT":      44,
+		"REASON_DEADLINE":        45,
 	}
 )
 
@@ -461,6 +477,155 @@ func (ControlState) EnumDescriptor() ([]byte, []int) {
 	return file_api_events_proto_rawDescGZIP(), []int{5}
 }
 
+// EndCause says why a sandbox ended.
+type EndCause int32
+
+const (
+	EndCause_END_CAUSE_UNSPECIFIED EndCause = 0
+	// Its last process ended.
+	EndCause_END_CAUSE_EXITED EndCause = 1
+	// An operator, a hold or a breach stopped it.
+	EndCause_END_CAUSE_STOPPED EndCause = 2
+	// Enforcement was taken off. Its processes may live on.
+	EndCause_END_CAUSE_DETACHED EndCause = 3
+	// Its state in the kernel was gone when the agent started, as after a reboot.
+	EndCause_END_CAUSE_LOST EndCause = 4
+)
+
+// Enum value maps for EndCause.
+var (
+	EndCause_name = map[int32]string{
+		0: "END_CAUSE_UNSPECIFIED",
+		1: "END_CAUSE_EXITED",
+		2: "END_CAUSE_STOPPED",
+		3: "END_CAUSE_DETACHED",
+		4: "END_CAUSE_LOST",
+	}
+	EndCause_value = map[string]int32{
+		"END_CAUSE_UNSPECIFIED": 0,
+		"END_CAUSE_EXITED":      1,
+		"END_CAUSE_STOPPED":     2,
+		"END_CAUSE_DETACHED":    3,
+		"END_CAUSE_LOST":        4,
+	}
+)
+
+func (x EndCause) Enum() *EndCause {
+	p := new(EndCause)
+	*p = x
+	return p
+}
+
+func (x EndCause) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (EndCause) Descriptor() protoreflect.EnumDescriptor {
+	return file_api_events_proto_enumTypes[6].Descriptor()
+}
+
+func (EndCause) Type() protoreflect.EnumType {
+	return &file_api_events_proto_enumTypes[6]
+}
+
+func (x EndCause) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use EndCause.Descriptor instead.
+func (EndCause) EnumDescriptor() ([]byte, []int) {
+	return file_api_events_proto_rawDescGZIP(), []int{6}
+}
+
+// ChangeKind classifies a change.
+type ChangeKind int32
+
+const (
+	ChangeKind_CHANGE_KIND_UNSPECIFIED ChangeKind = 0
+	// A sandbox got another policy, or other labels.
+	ChangeKind_CHANGE_KIND_UPDATE  ChangeKind = 1
+	ChangeKind_CHANGE_KIND_DETACH  ChangeKind = 2
+	ChangeKind_CHANGE_KIND_STOP    ChangeKind = 3
+	ChangeKind_CHANGE_KIND_FREEZE  ChangeKind = 4
+	ChangeKind_CHANGE_KIND_ISOLATE ChangeKind = 5
+	ChangeKind_CHANGE_KIND_RELEASE ChangeKind = 6
+	ChangeKind_CHANGE_KIND_GRANT   ChangeKind = 7
+	ChangeKind_CHANGE_KIND_REVOKE  ChangeKind = 8
+	// A grant's time was up.
+	ChangeKind_CHANGE_KIND_EXPIRE ChangeKind = 9
+	// These have no sandbox.
+	ChangeKind_CHANGE_KIND_HOLD        ChangeKind = 16
+	ChangeKind_CHANGE_KIND_HOLD_LIFTED ChangeKind = 17
+	ChangeKind_CHANGE_KIND_AGENT_START ChangeKind = 18
+	ChangeKind_CHANGE_KIND_AGENT_STOP  ChangeKind = 19
+	ChangeKind_CHANGE_KIND_UNLOAD      ChangeKind = 20
+)
+
+// Enum value maps for ChangeKind.
+var (
+	ChangeKind_name = map[int32]string{
+		0:  "CHANGE_KIND_UNSPECIFIED",
+		1:  "CHANGE_KIND_UPDATE",
+		2:  "CHANGE_KIND_DETACH",
+		3:  "CHANGE_KIND_STOP",
+		4:  "CHANGE_KIND_FREEZE",
+		5:  "CHANGE_KIND_ISOLATE",
+		6:  "CHANGE_KIND_RELEASE",
+		7:  "CHANGE_KIND_GRANT",
+		8:  "CHANGE_KIND_REVOKE",
+		9:  "CHANGE_KIND_EXPIRE",
+		16: "CHANGE_KIND_HOLD",
+		17: "CHANGE_KIND_HOLD_LIFTED",
+		18: "CHANGE_KIND_AGENT_START",
+		19: "CHANGE_KIND_AGENT_STOP",
+		20: "CHANGE_KIND_UNLOAD",
+	}
+	ChangeKind_value = map[string]int32{
+		"CHANGE_KIND_UNSPECIFIED": 0,
+		"CHANGE_KIND_UPDATE":      1,
+		"CHANGE_KIND_DETACH":      2,
+		"CHANGE_KIND_STOP":        3,
+		"CHANGE_KIND_FREEZE":      4,
+		"CHANGE_KIND_ISOLATE":     5,
+		"CHANGE_KIND_RELEASE":     6,
+		"CHANGE_KIND_GRANT":       7,
+		"CHANGE_KIND_REVOKE":      8,
+		"CHANGE_KIND_EXPIRE":      9,
+		"CHANGE_KIND_HOLD":        16,
+		"CHANGE_KIND_HOLD_LIFTED": 17,
+		"CHANGE_KIND_AGENT_START": 18,
+		"CHANGE_KIND_AGENT_STOP":  19,
+		"CHANGE_KIND_UNLOAD":      20,
+	}
+)
+
+func (x ChangeKind) Enum() *ChangeKind {
+	p := new(ChangeKind)
+	*p = x
+	return p
+}
+
+func (x ChangeKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ChangeKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_api_events_proto_enumTypes[7].Descriptor()
+}
+
+func (ChangeKind) Type() protoreflect.EnumType {
+	return &file_api_events_proto_enumTypes[7]
+}
+
+func (x ChangeKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ChangeKind.Descriptor instead.
+func (ChangeKind) EnumDescriptor() ([]byte, []int) {
+	return file_api_events_proto_rawDescGZIP(), []int{7}
+}
+
 // FindingKind classifies a finding.
 type FindingKind int32
 
@@ -470,6 +635,14 @@ const (
 	FindingKind_FINDING_KIND_WEAKER_BOUNDARY FindingKind = 2
 	// The guest's stream broke its protocol, or ended while the guest ran.
 	FindingKind_FINDING_KIND_GUEST_STREAM FindingKind = 3
+	// A sandbox reached one of its limits.
+	FindingKind_FINDING_KIND_BREACH FindingKind = 4
+	// A program was missing from its hook or link, or no longer first on it.
+	FindingKind_FINDING_KIND_TAMPERING FindingKind = 5
+	// A changed policy could not be put in force, so the old one still is.
+	FindingKind_FINDING_KIND_POLICY_REJECTED FindingKind = 6
+	// The agent could not do something that a control depends on.
+	FindingKind_FINDING_KIND_DEGRADED FindingKind = 7
 )
 
 // Enum value maps for FindingKind.
@@ -479,12 +652,20 @@ var (
 		1: "FINDING_KIND_LOSS",
 		2: "FINDING_KIND_WEAKER_BOUNDARY",
 		3: "FINDING_KIND_GUEST_STREAM",
+		4: "FINDING_KIND_BREACH",
+		5: "FINDING_KIND_TAMPERING",
+		6: "FINDING_KIND_POLICY_REJECTED",
+		7: "FINDING_KIND_DEGRADED",
 	}
 	FindingKind_value = map[string]int32{
 		"FINDING_KIND_UNSPECIFIED":     0,
 		"FINDING_KIND_LOSS":            1,
 		"FINDING_KIND_WEAKER_BOUNDARY": 2,
 		"FINDING_KIND_GUEST_STREAM":    3,
+		"FINDING_KIND_BREACH":          4,
+		"FINDING_KIND_TAMPERING":       5,
+		"FINDING_KIND_POLICY_REJECTED": 6,
+		"FINDING_KIND_DEGRADED":        7,
 	}
 )
 
@@ -499,11 +680,11 @@ func (x FindingKind) String() string {
 }
 
 func (FindingKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_api_events_proto_enumTypes[6].Descriptor()
+	return file_api_events_proto_enumTypes[8].Descriptor()
 }
 
 func (FindingKind) Type() protoreflect.EnumType {
-	return &file_api_events_proto_enumTypes[6]
+	return &file_api_events_proto_enumTypes[8]
 }
 
 func (x FindingKind) Number() protoreflect.EnumNumber {
@@ -512,7 +693,7 @@ func (x FindingKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FindingKind.Descriptor instead.
 func (FindingKind) EnumDescriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{6}
+	return file_api_events_proto_rawDescGZIP(), []int{8}
 }
 
 // Event is one thing that happened in or to a sandbox. Text that a sandbox
@@ -524,10 +705,11 @@ type Event struct {
 	// The host's wall clock.
 	TimeUnixNano int64  `protobuf:"varint,2,opt,name=time_unix_nano,json=timeUnixNano,proto3" json:"time_unix_nano,omitempty"`
 	Source       Source `protobuf:"varint,3,opt,name=source,proto3,enum=palisade.v1.Source" json:"source,omitempty"`
-	// Counts from 1 for each sandbox and source.
+	// Counts from 1 for each sandbox and source. It is 0 without a sandbox.
 	Sequence uint64 `protobuf:"varint,4,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// How many identical events this one stands for, when more than one.
-	Count   uint64   `protobuf:"varint,5,opt,name=count,proto3" json:"count,omitempty"`
+	Count uint64 `protobuf:"varint,5,opt,name=count,proto3" json:"count,omitempty"`
+	// Unset on an event about the agent itself.
 	Sandbox *Sandbox `protobuf:"bytes,6,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
 	// Set when a policy judged the action.
 	Verdict *Verdict `protobuf:"bytes,7,opt,name=verdict,proto3" json:"verdict,omitempty"`
@@ -535,6 +717,9 @@ type Event struct {
 	Process *Process `protobuf:"bytes,8,opt,name=process,proto3" json:"process,omitempty"`
 	// A value was cut at its size limit.
 	Truncated bool `protobuf:"varint,9,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	// Where the record lay in the host's ring or the guest's stream; 0 if the agent
+	// made the event. It lets a restarted agent skip what it has already stored.
+	Offset uint64 `protobuf:"varint,10,opt,name=offset,proto3" json:"offset,omitempty"`
 	// Types that are valid to be assigned to Body:
 	//
 	//	*Event_Exec
@@ -546,6 +731,7 @@ type Event struct {
 	//	*Event_Ended
 	//	*Event_Finding
 	//	*Event_Lookup
+	//	*Event_Change
 	Body          isEvent_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -644,6 +830,13 @@ func (x *Event) GetTruncated() bool {
 	return false
 }
 
+func (x *Event) GetOffset() uint64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
 func (x *Event) GetBody() isEvent_Body {
 	if x != nil {
 		return x.Body
@@ -732,6 +925,15 @@ func (x *Event) GetLookup() *Lookup {
 	return nil
 }
 
+func (x *Event) GetChange() *Change {
+	if x != nil {
+		if x, ok := x.Body.(*Event_Change); ok {
+			return x.Change
+		}
+	}
+	return nil
+}
+
 type isEvent_Body interface {
 	isEvent_Body()
 }
@@ -772,6 +974,10 @@ type Event_Lookup struct {
 	Lookup *Lookup `protobuf:"bytes,24,opt,name=lookup,proto3,oneof"`
 }
 
+type Event_Change struct {
+	Change *Change `protobuf:"bytes,25,opt,name=change,proto3,oneof"`
+}
+
 func (*Event_Exec) isEvent_Body() {}
 
 func (*Event_Exit) isEvent_Body() {}
@@ -790,6 +996,8 @@ func (*Event_Finding) isEvent_Body() {}
 
 func (*Event_Lookup) isEvent_Body() {}
 
+func (*Event_Change) isEvent_Body() {}
+
 // Sandbox is the identity that the host gives to a workload.
 type Sandbox struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -798,6 +1006,8 @@ type Sandbox struct {
 	PolicyName string                 `protobuf:"bytes,3,opt,name=policy_name,json=policyName,proto3" json:"policy_name,omitempty"`
 	// A digest of the merged policy.
 	PolicyVersion string `protobuf:"bytes,4,opt,name=policy_version,json=policyVersion,proto3" json:"policy_version,omitempty"`
+	// Tells apart the sandboxes that have had this ID.
+	Instance      string `protobuf:"bytes,5,opt,name=instance,proto3" json:"instance,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -860,6 +1070,13 @@ func (x *Sandbox) GetPolicyVersion() string {
 	return ""
 }
 
+func (x *Sandbox) GetInstance() string {
+	if x != nil {
+		return x.Instance
+	}
+	return ""
+}
+
 // Verdict is what a policy decided, and why.
 type Verdict struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -870,7 +1087,9 @@ type Verdict struct {
 	// FILE:LINE, or "default". The host fills it in from rule_index.
 	Rule string `protobuf:"bytes,4,opt,name=rule,proto3" json:"rule,omitempty"`
 	// The rule's place in the compiled policy; 0 is the default.
-	RuleIndex     uint32 `protobuf:"varint,5,opt,name=rule_index,json=ruleIndex,proto3" json:"rule_index,omitempty"`
+	RuleIndex uint32 `protobuf:"varint,5,opt,name=rule_index,json=ruleIndex,proto3" json:"rule_index,omitempty"`
+	// Names the compiled policy that rule_index is a place in; 0 if none was consulted.
+	PolicyTag     uint32 `protobuf:"varint,6,opt,name=policy_tag,json=policyTag,proto3" json:"policy_tag,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -936,6 +1155,13 @@ func (x *Verdict) GetRule() string {
 func (x *Verdict) GetRuleIndex() uint32 {
 	if x != nil {
 		return x.RuleIndex
+	}
+	return 0
+}
+
+func (x *Verdict) GetPolicyTag() uint32 {
+	if x != nil {
+		return x.PolicyTag
 	}
 	return 0
 }
@@ -1660,8 +1886,10 @@ func (x *Lookup) GetResolver() *Endpoint {
 
 // Started is a sandbox's first event.
 type Started struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Manifest      *Manifest              `protobuf:"bytes,1,opt,name=manifest,proto3" json:"manifest,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Manifest *Manifest              `protobuf:"bytes,1,opt,name=manifest,proto3" json:"manifest,omitempty"`
+	// Who attached it; unset if the agent did by itself.
+	Caller        *Caller `protobuf:"bytes,2,opt,name=caller,proto3" json:"caller,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1699,6 +1927,13 @@ func (*Started) Descriptor() ([]byte, []int) {
 func (x *Started) GetManifest() *Manifest {
 	if x != nil {
 		return x.Manifest
+	}
+	return nil
+}
+
+func (x *Started) GetCaller() *Caller {
+	if x != nil {
+		return x.Caller
 	}
 	return nil
 }
@@ -1848,9 +2083,11 @@ func (x *Control) GetReason() string {
 
 // Ended is a sandbox's last event.
 type Ended struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	ExitCode      int32                  `protobuf:"varint,1,opt,name=exit_code,json=exitCode,proto3" json:"exit_code,omitempty"`
-	Totals        *Totals                `protobuf:"bytes,2,opt,name=totals,proto3" json:"totals,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Known only for a sandbox whose launcher reported it.
+	ExitCode      *int32   `protobuf:"varint,1,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`
+	Totals        *Totals  `protobuf:"bytes,2,opt,name=totals,proto3" json:"totals,omitempty"`
+	Cause         EndCause `protobuf:"varint,3,opt,name=cause,proto3,enum=palisade.v1.EndCause" json:"cause,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1886,8 +2123,8 @@ func (*Ended) Descriptor() ([]byte, []int) {
 }
 
 func (x *Ended) GetExitCode() int32 {
-	if x != nil {
-		return x.ExitCode
+	if x != nil && x.ExitCode != nil {
+		return *x.ExitCode
 	}
 	return 0
 }
@@ -1899,24 +2136,183 @@ func (x *Ended) GetTotals() *Totals {
 	return nil
 }
 
+func (x *Ended) GetCause() EndCause {
+	if x != nil {
+		return x.Cause
+	}
+	return EndCause_END_CAUSE_UNSPECIFIED
+}
+
+// Change is something that an operator, or the agent on a policy's behalf, did.
+type Change struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  ChangeKind             `protobuf:"varint,1,opt,name=kind,proto3,enum=palisade.v1.ChangeKind" json:"kind,omitempty"`
+	// Unset if the agent acted by itself.
+	Caller *Caller `protobuf:"bytes,2,opt,name=caller,proto3" json:"caller,omitempty"`
+	// As the caller gave it, or the limit or hold that the agent acted on.
+	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	// What changed, in words.
+	Detail        string `protobuf:"bytes,4,opt,name=detail,proto3" json:"detail,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Change) Reset() {
+	*x = Change{}
+	mi := &file_api_events_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Change) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Change) ProtoMessage() {}
+
+func (x *Change) ProtoReflect() protoreflect.Message {
+	mi := &file_api_events_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Change.ProtoReflect.Descriptor instead.
+func (*Change) Descriptor() ([]byte, []int) {
+	return file_api_events_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Change) GetKind() ChangeKind {
+	if x != nil {
+		return x.Kind
+	}
+	return ChangeKind_CHANGE_KIND_UNSPECIFIED
+}
+
+func (x *Change) GetCaller() *Caller {
+	if x != nil {
+		return x.Caller
+	}
+	return nil
+}
+
+func (x *Change) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Change) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
+// Caller is the process that asked for a change, as the kernel identifies it.
+type Caller struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Pid   uint32                 `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
+	Uid   uint32                 `protobuf:"varint,2,opt,name=uid,proto3" json:"uid,omitempty"`
+	User  string                 `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
+	// The user who logged in, if the process has since become another.
+	LoginUser     string `protobuf:"bytes,4,opt,name=login_user,json=loginUser,proto3" json:"login_user,omitempty"`
+	Program       []byte `protobuf:"bytes,5,opt,name=program,proto3" json:"program,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Caller) Reset() {
+	*x = Caller{}
+	mi := &file_api_events_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Caller) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Caller) ProtoMessage() {}
+
+func (x *Caller) ProtoReflect() protoreflect.Message {
+	mi := &file_api_events_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Caller.ProtoReflect.Descriptor instead.
+func (*Caller) Descriptor() ([]byte, []int) {
+	return file_api_events_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Caller) GetPid() uint32 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
+}
+
+func (x *Caller) GetUid() uint32 {
+	if x != nil {
+		return x.Uid
+	}
+	return 0
+}
+
+func (x *Caller) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Caller) GetLoginUser() string {
+	if x != nil {
+		return x.LoginUser
+	}
+	return ""
+}
+
+func (x *Caller) GetProgram() []byte {
+	if x != nil {
+		return x.Program
+	}
+	return nil
+}
+
 // Totals counts a sandbox's events.
 type Totals struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Includes the event that carries these totals.
 	Events uint64 `protobuf:"varint,1,opt,name=events,proto3" json:"events,omitempty"`
 	// Includes kills.
-	Denied        uint64 `protobuf:"varint,2,opt,name=denied,proto3" json:"denied,omitempty"`
-	Killed        uint64 `protobuf:"varint,3,opt,name=killed,proto3" json:"killed,omitempty"`
-	Audited       uint64 `protobuf:"varint,4,opt,name=audited,proto3" json:"audited,omitempty"`
-	Findings      uint64 `protobuf:"varint,5,opt,name=findings,proto3" json:"findings,omitempty"`
-	Lost          uint64 `protobuf:"varint,6,opt,name=lost,proto3" json:"lost,omitempty"`
+	Denied   uint64 `protobuf:"varint,2,opt,name=denied,proto3" json:"denied,omitempty"`
+	Killed   uint64 `protobuf:"varint,3,opt,name=killed,proto3" json:"killed,omitempty"`
+	Audited  uint64 `protobuf:"varint,4,opt,name=audited,proto3" json:"audited,omitempty"`
+	Findings uint64 `protobuf:"varint,5,opt,name=findings,proto3" json:"findings,omitempty"`
+	Lost     uint64 `protobuf:"varint,6,opt,name=lost,proto3" json:"lost,omitempty"`
+	// IP bytes that it sent through its links. They are counted only under limits.egressBytes.
+	EgressBytes   *uint64 `protobuf:"varint,7,opt,name=egress_bytes,json=egressBytes,proto3,oneof" json:"egress_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Totals) Reset() {
 	*x = Totals{}
-	mi := &file_api_events_proto_msgTypes[16]
+	mi := &file_api_events_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1928,7 +2324,7 @@ func (x *Totals) String() string {
 func (*Totals) ProtoMessage() {}
 
 func (x *Totals) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[16]
+	mi := &file_api_events_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1941,7 +2337,7 @@ func (x *Totals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Totals.ProtoReflect.Descriptor instead.
 func (*Totals) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{16}
+	return file_api_events_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Totals) GetEvents() uint64 {
@@ -1986,20 +2382,29 @@ func (x *Totals) GetLost() uint64 {
 	return 0
 }
 
+func (x *Totals) GetEgressBytes() uint64 {
+	if x != nil && x.EgressBytes != nil {
+		return *x.EgressBytes
+	}
+	return 0
+}
+
 // Finding is something that an operator should look at.
 type Finding struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Kind   FindingKind            `protobuf:"varint,1,opt,name=kind,proto3,enum=palisade.v1.FindingKind" json:"kind,omitempty"`
 	Detail string                 `protobuf:"bytes,2,opt,name=detail,proto3" json:"detail,omitempty"`
 	// How many events were lost, for FINDING_KIND_LOSS.
-	Lost          uint64 `protobuf:"varint,3,opt,name=lost,proto3" json:"lost,omitempty"`
+	Lost uint64 `protobuf:"varint,3,opt,name=lost,proto3" json:"lost,omitempty"`
+	// The key under limits, for FINDING_KIND_BREACH.
+	Limit         string `protobuf:"bytes,4,opt,name=limit,proto3" json:"limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Finding) Reset() {
 	*x = Finding{}
-	mi := &file_api_events_proto_msgTypes[17]
+	mi := &file_api_events_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2011,7 +2416,7 @@ func (x *Finding) String() string {
 func (*Finding) ProtoMessage() {}
 
 func (x *Finding) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[17]
+	mi := &file_api_events_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2024,7 +2429,7 @@ func (x *Finding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finding.ProtoReflect.Descriptor instead.
 func (*Finding) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{17}
+	return file_api_events_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Finding) GetKind() FindingKind {
@@ -2048,11 +2453,18 @@ func (x *Finding) GetLost() uint64 {
 	return 0
 }
 
+func (x *Finding) GetLimit() string {
+	if x != nil {
+		return x.Limit
+	}
+	return ""
+}
+
 var File_api_events_proto protoreflect.FileDescriptor
 
 const file_api_events_proto_rawDesc = "" +
 	"\n" +
-	"\x10api/events.proto\x12\vpalisade.v1\"\xfb\x05\n" +
+	"\x10api/events.proto\x12\vpalisade.v1\"\xc2\x06\n" +
 	"\x05Event\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12$\n" +
 	"\x0etime_unix_nano\x18\x02 \x01(\x03R\ftimeUnixNano\x12+\n" +
@@ -2062,7 +2474,9 @@ const file_api_events_proto_rawDesc = "" +
 	"\asandbox\x18\x06 \x01(\v2\x14.palisade.v1.SandboxR\asandbox\x12.\n" +
 	"\averdict\x18\a \x01(\v2\x14.palisade.v1.VerdictR\averdict\x12.\n" +
 	"\aprocess\x18\b \x01(\v2\x14.palisade.v1.ProcessR\aprocess\x12\x1c\n" +
-	"\ttruncated\x18\t \x01(\bR\ttruncated\x12'\n" +
+	"\ttruncated\x18\t \x01(\bR\ttruncated\x12\x16\n" +
+	"\x06offset\x18\n" +
+	" \x01(\x04R\x06offset\x12'\n" +
 	"\x04exec\x18\x10 \x01(\v2\x11.palisade.v1.ExecH\x00R\x04exec\x12'\n" +
 	"\x04exit\x18\x11 \x01(\v2\x11.palisade.v1.ExitH\x00R\x04exit\x12'\n" +
 	"\x04file\x18\x12 \x01(\v2\x11.palisade.v1.FileH\x00R\x04file\x120\n" +
@@ -2073,24 +2487,28 @@ const file_api_events_proto_rawDesc = "" +
 	"\astarted\x18\x15 \x01(\v2\x14.palisade.v1.StartedH\x00R\astarted\x12*\n" +
 	"\x05ended\x18\x16 \x01(\v2\x12.palisade.v1.EndedH\x00R\x05ended\x120\n" +
 	"\afinding\x18\x17 \x01(\v2\x14.palisade.v1.FindingH\x00R\afinding\x12-\n" +
-	"\x06lookup\x18\x18 \x01(\v2\x13.palisade.v1.LookupH\x00R\x06lookupB\x06\n" +
-	"\x04body\"\xd6\x01\n" +
+	"\x06lookup\x18\x18 \x01(\v2\x13.palisade.v1.LookupH\x00R\x06lookup\x12-\n" +
+	"\x06change\x18\x19 \x01(\v2\x13.palisade.v1.ChangeH\x00R\x06changeB\x06\n" +
+	"\x04body\"\xf2\x01\n" +
 	"\aSandbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x128\n" +
 	"\x06labels\x18\x02 \x03(\v2 .palisade.v1.Sandbox.LabelsEntryR\x06labels\x12\x1f\n" +
 	"\vpolicy_name\x18\x03 \x01(\tR\n" +
 	"policyName\x12%\n" +
-	"\x0epolicy_version\x18\x04 \x01(\tR\rpolicyVersion\x1a9\n" +
+	"\x0epolicy_version\x18\x04 \x01(\tR\rpolicyVersion\x12\x1a\n" +
+	"\binstance\x18\x05 \x01(\tR\binstance\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb0\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcf\x01\n" +
 	"\aVerdict\x12+\n" +
 	"\x06action\x18\x01 \x01(\x0e2\x13.palisade.v1.ActionR\x06action\x12\x18\n" +
 	"\aaudited\x18\x02 \x01(\bR\aaudited\x12+\n" +
 	"\x06reason\x18\x03 \x01(\x0e2\x13.palisade.v1.ReasonR\x06reason\x12\x12\n" +
 	"\x04rule\x18\x04 \x01(\tR\x04rule\x12\x1d\n" +
 	"\n" +
-	"rule_index\x18\x05 \x01(\rR\truleIndex\"\xb8\x02\n" +
+	"rule_index\x18\x05 \x01(\rR\truleIndex\x12\x1d\n" +
+	"\n" +
+	"policy_tag\x18\x06 \x01(\rR\tpolicyTag\"\xb8\x02\n" +
 	"\aProcess\x12\x17\n" +
 	"\aexec_id\x18\x01 \x01(\x04R\x06execId\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\rR\x03pid\x12\x1d\n" +
@@ -2150,9 +2568,10 @@ const file_api_events_proto_rawDesc = "" +
 	"\x04type\x18\x02 \x01(\rR\x04type\x12\x1a\n" +
 	"\bprotocol\x18\x03 \x01(\rR\bprotocol\x12-\n" +
 	"\x06source\x18\x04 \x01(\v2\x15.palisade.v1.EndpointR\x06source\x121\n" +
-	"\bresolver\x18\x05 \x01(\v2\x15.palisade.v1.EndpointR\bresolver\"<\n" +
+	"\bresolver\x18\x05 \x01(\v2\x15.palisade.v1.EndpointR\bresolver\"i\n" +
 	"\aStarted\x121\n" +
-	"\bmanifest\x18\x01 \x01(\v2\x15.palisade.v1.ManifestR\bmanifest\"\x8e\x01\n" +
+	"\bmanifest\x18\x01 \x01(\v2\x15.palisade.v1.ManifestR\bmanifest\x12+\n" +
+	"\x06caller\x18\x02 \x01(\v2\x13.palisade.v1.CallerR\x06caller\"\x8e\x01\n" +
 	"\bManifest\x12\x1a\n" +
 	"\bboundary\x18\x01 \x01(\tR\bboundary\x120\n" +
 	"\bcontrols\x18\x02 \x03(\v2\x14.palisade.v1.ControlR\bcontrols\x12\x1c\n" +
@@ -2162,21 +2581,39 @@ const file_api_events_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
 	"\x05where\x18\x02 \x01(\x0e2\x13.palisade.v1.SourceR\x05where\x12/\n" +
 	"\x05state\x18\x03 \x01(\x0e2\x19.palisade.v1.ControlStateR\x05state\x12\x16\n" +
-	"\x06reason\x18\x04 \x01(\tR\x06reason\"Q\n" +
-	"\x05Ended\x12\x1b\n" +
-	"\texit_code\x18\x01 \x01(\x05R\bexitCode\x12+\n" +
-	"\x06totals\x18\x02 \x01(\v2\x13.palisade.v1.TotalsR\x06totals\"\x9a\x01\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\"\x91\x01\n" +
+	"\x05Ended\x12 \n" +
+	"\texit_code\x18\x01 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12+\n" +
+	"\x06totals\x18\x02 \x01(\v2\x13.palisade.v1.TotalsR\x06totals\x12+\n" +
+	"\x05cause\x18\x03 \x01(\x0e2\x15.palisade.v1.EndCauseR\x05causeB\f\n" +
+	"\n" +
+	"_exit_code\"\x92\x01\n" +
+	"\x06Change\x12+\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x17.palisade.v1.ChangeKindR\x04kind\x12+\n" +
+	"\x06caller\x18\x02 \x01(\v2\x13.palisade.v1.CallerR\x06caller\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x16\n" +
+	"\x06detail\x18\x04 \x01(\tR\x06detail\"y\n" +
+	"\x06Caller\x12\x10\n" +
+	"\x03pid\x18\x01 \x01(\rR\x03pid\x12\x10\n" +
+	"\x03uid\x18\x02 \x01(\rR\x03uid\x12\x12\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\x12\x1d\n" +
+	"\n" +
+	"login_user\x18\x04 \x01(\tR\tloginUser\x12\x18\n" +
+	"\aprogram\x18\x05 \x01(\fR\aprogram\"\xd3\x01\n" +
 	"\x06Totals\x12\x16\n" +
 	"\x06events\x18\x01 \x01(\x04R\x06events\x12\x16\n" +
 	"\x06denied\x18\x02 \x01(\x04R\x06denied\x12\x16\n" +
 	"\x06killed\x18\x03 \x01(\x04R\x06killed\x12\x18\n" +
 	"\aaudited\x18\x04 \x01(\x04R\aaudited\x12\x1a\n" +
 	"\bfindings\x18\x05 \x01(\x04R\bfindings\x12\x12\n" +
-	"\x04lost\x18\x06 \x01(\x04R\x04lost\"c\n" +
+	"\x04lost\x18\x06 \x01(\x04R\x04lost\x12&\n" +
+	"\fegress_bytes\x18\a \x01(\x04H\x00R\vegressBytes\x88\x01\x01B\x0f\n" +
+	"\r_egress_bytes\"y\n" +
 	"\aFinding\x12,\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x18.palisade.v1.FindingKindR\x04kind\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12\x12\n" +
-	"\x04lost\x18\x03 \x01(\x04R\x04lost*C\n" +
+	"\x04lost\x18\x03 \x01(\x04R\x04lost\x12\x14\n" +
+	"\x05limit\x18\x04 \x01(\tR\x05limit*C\n" +
 	"\x06Source\x12\x16\n" +
 	"\x12SOURCE_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vSOURCE_HOST\x10\x01\x12\x10\n" +
@@ -2185,7 +2622,7 @@ const file_api_events_proto_rawDesc = "" +
 	"\x12ACTION_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fACTION_ALLOW\x10\x01\x12\x0f\n" +
 	"\vACTION_DENY\x10\x02\x12\x0f\n" +
-	"\vACTION_KILL\x10\x03*\xf7\x04\n" +
+	"\vACTION_KILL\x10\x03*\xd2\x05\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vREASON_RULE\x10\x01\x12\x12\n" +
@@ -2201,7 +2638,8 @@ const file_api_events_proto_rawDesc = "" +
 	"\x12\x17\n" +
 	"\x13REASON_FIXED_MOUNTS\x10\v\x12\x16\n" +
 	"\x12REASON_KILL_FAILED\x10\f\x12\x19\n" +
-	"\x15REASON_TOO_MANY_TASKS\x10\r\x12\x15\n" +
+	"\x15REASON_TOO_MANY_TASKS\x10\r\x12\x18\n" +
+	"\x14REASON_PROCESS_LIMIT\x10\x0e\x12\x15\n" +
 	"\x11REASON_WRONG_PORT\x10 \x12\x1a\n" +
 	"\x16REASON_PRIVATE_ADDRESS\x10!\x12\x12\n" +
 	"\x0eREASON_SPOOFED\x10\"\x12\x15\n" +
@@ -2212,7 +2650,10 @@ const file_api_events_proto_rawDesc = "" +
 	"\x14REASON_NAME_MISMATCH\x10'\x12\x1a\n" +
 	"\x16REASON_UNREADABLE_NAME\x10(\x12\x14\n" +
 	"\x10REASON_BAD_QUERY\x10)\x12\x19\n" +
-	"\x15REASON_TOO_MANY_NAMES\x10**\x96\x03\n" +
+	"\x15REASON_TOO_MANY_NAMES\x10*\x12\x13\n" +
+	"\x0fREASON_ISOLATED\x10+\x12\x15\n" +
+	"\x11REASON_BYTE_LIMIT\x10,\x12\x13\n" +
+	"\x0fREASON_DEADLINE\x10-*\x96\x03\n" +
 	"\rFileOperation\x12\x1e\n" +
 	"\x1aFILE_OPERATION_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13FILE_OPERATION_READ\x10\x01\x12\x18\n" +
@@ -2240,12 +2681,39 @@ const file_api_events_proto_rawDesc = "" +
 	"\x15CONTROL_STATE_AUDITED\x10\x02\x12\x1a\n" +
 	"\x16CONTROL_STATE_DEGRADED\x10\x03\x12\x1f\n" +
 	"\x1bCONTROL_STATE_NOT_REQUESTED\x10\x04\x12\x1d\n" +
-	"\x19CONTROL_STATE_UNAVAILABLE\x10\x05*\x83\x01\n" +
+	"\x19CONTROL_STATE_UNAVAILABLE\x10\x05*~\n" +
+	"\bEndCause\x12\x19\n" +
+	"\x15END_CAUSE_UNSPECIFIED\x10\x00\x12\x14\n" +
+	"\x10END_CAUSE_EXITED\x10\x01\x12\x15\n" +
+	"\x11END_CAUSE_STOPPED\x10\x02\x12\x16\n" +
+	"\x12END_CAUSE_DETACHED\x10\x03\x12\x12\n" +
+	"\x0eEND_CAUSE_LOST\x10\x04*\x84\x03\n" +
+	"\n" +
+	"ChangeKind\x12\x1b\n" +
+	"\x17CHANGE_KIND_UNSPECIFIED\x10\x00\x12\x16\n" +
+	"\x12CHANGE_KIND_UPDATE\x10\x01\x12\x16\n" +
+	"\x12CHANGE_KIND_DETACH\x10\x02\x12\x14\n" +
+	"\x10CHANGE_KIND_STOP\x10\x03\x12\x16\n" +
+	"\x12CHANGE_KIND_FREEZE\x10\x04\x12\x17\n" +
+	"\x13CHANGE_KIND_ISOLATE\x10\x05\x12\x17\n" +
+	"\x13CHANGE_KIND_RELEASE\x10\x06\x12\x15\n" +
+	"\x11CHANGE_KIND_GRANT\x10\a\x12\x16\n" +
+	"\x12CHANGE_KIND_REVOKE\x10\b\x12\x16\n" +
+	"\x12CHANGE_KIND_EXPIRE\x10\t\x12\x14\n" +
+	"\x10CHANGE_KIND_HOLD\x10\x10\x12\x1b\n" +
+	"\x17CHANGE_KIND_HOLD_LIFTED\x10\x11\x12\x1b\n" +
+	"\x17CHANGE_KIND_AGENT_START\x10\x12\x12\x1a\n" +
+	"\x16CHANGE_KIND_AGENT_STOP\x10\x13\x12\x16\n" +
+	"\x12CHANGE_KIND_UNLOAD\x10\x14*\xf5\x01\n" +
 	"\vFindingKind\x12\x1c\n" +
 	"\x18FINDING_KIND_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11FINDING_KIND_LOSS\x10\x01\x12 \n" +
 	"\x1cFINDING_KIND_WEAKER_BOUNDARY\x10\x02\x12\x1d\n" +
-	"\x19FINDING_KIND_GUEST_STREAM\x10\x03B*Z(github.com/palisade-sandbox/palisade/apib\x06proto3"
+	"\x19FINDING_KIND_GUEST_STREAM\x10\x03\x12\x17\n" +
+	"\x13FINDING_KIND_BREACH\x10\x04\x12\x1a\n" +
+	"\x16FINDING_KIND_TAMPERING\x10\x05\x12 \n" +
+	"\x1cFINDING_KIND_POLICY_REJECTED\x10\x06\x12\x19\n" +
+	"\x15FINDING_KIND_DEGRADED\x10\aB*Z(github.com/palisade-sandbox/palisade/apib\x06proto3"
 
 var (
 	file_api_events_proto_rawDescOnce sync.Once
@@ -2259,8 +2727,8 @@ func file_api_events_proto_rawDescGZIP() []byte {
 	return file_api_events_proto_rawDescData
 }
 
-var file_api_events_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
-var file_api_events_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_api_events_proto_enumTypes = make([]protoimpl.EnumInfo, 9)
+var file_api_events_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_api_events_proto_goTypes = []any{
 	(Source)(0),          // 0: palisade.v1.Source
 	(Action)(0),          // 1: palisade.v1.Action
@@ -2268,64 +2736,73 @@ var file_api_events_proto_goTypes = []any{
 	(FileOperation)(0),   // 3: palisade.v1.FileOperation
 	(ConnectionState)(0), // 4: palisade.v1.ConnectionState
 	(ControlState)(0),    // 5: palisade.v1.ControlState
-	(FindingKind)(0),     // 6: palisade.v1.FindingKind
-	(*Event)(nil),        // 7: palisade.v1.Event
-	(*Sandbox)(nil),      // 8: palisade.v1.Sandbox
-	(*Verdict)(nil),      // 9: palisade.v1.Verdict
-	(*Process)(nil),      // 10: palisade.v1.Process
-	(*Exec)(nil),         // 11: palisade.v1.Exec
-	(*Exit)(nil),         // 12: palisade.v1.Exit
-	(*File)(nil),         // 13: palisade.v1.File
-	(*Syscall)(nil),      // 14: palisade.v1.Syscall
-	(*Connection)(nil),   // 15: palisade.v1.Connection
-	(*Endpoint)(nil),     // 16: palisade.v1.Endpoint
-	(*Traffic)(nil),      // 17: palisade.v1.Traffic
-	(*Lookup)(nil),       // 18: palisade.v1.Lookup
-	(*Started)(nil),      // 19: palisade.v1.Started
-	(*Manifest)(nil),     // 20: palisade.v1.Manifest
-	(*Control)(nil),      // 21: palisade.v1.Control
-	(*Ended)(nil),        // 22: palisade.v1.Ended
-	(*Totals)(nil),       // 23: palisade.v1.Totals
-	(*Finding)(nil),      // 24: palisade.v1.Finding
-	nil,                  // 25: palisade.v1.Sandbox.LabelsEntry
+	(EndCause)(0),        // 6: palisade.v1.EndCause
+	(ChangeKind)(0),      // 7: palisade.v1.ChangeKind
+	(FindingKind)(0),     // 8: palisade.v1.FindingKind
+	(*Event)(nil),        // 9: palisade.v1.Event
+	(*Sandbox)(nil),      // 10: palisade.v1.Sandbox
+	(*Verdict)(nil),      // 11: palisade.v1.Verdict
+	(*Process)(nil),      // 12: palisade.v1.Process
+	(*Exec)(nil),         // 13: palisade.v1.Exec
+	(*Exit)(nil),         // 14: palisade.v1.Exit
+	(*File)(nil),         // 15: palisade.v1.File
+	(*Syscall)(nil),      // 16: palisade.v1.Syscall
+	(*Connection)(nil),   // 17: palisade.v1.Connection
+	(*Endpoint)(nil),     // 18: palisade.v1.Endpoint
+	(*Traffic)(nil),      // 19: palisade.v1.Traffic
+	(*Lookup)(nil),       // 20: palisade.v1.Lookup
+	(*Started)(nil),      // 21: palisade.v1.Started
+	(*Manifest)(nil),     // 22: palisade.v1.Manifest
+	(*Control)(nil),      // 23: palisade.v1.Control
+	(*Ended)(nil),        // 24: palisade.v1.Ended
+	(*Change)(nil),       // 25: palisade.v1.Change
+	(*Caller)(nil),       // 26: palisade.v1.Caller
+	(*Totals)(nil),       // 27: palisade.v1.Totals
+	(*Finding)(nil),      // 28: palisade.v1.Finding
+	nil,                  // 29: palisade.v1.Sandbox.LabelsEntry
 }
 var file_api_events_proto_depIdxs = []int32{
 	0,  // 0: palisade.v1.Event.source:type_name -> palisade.v1.Source
-	8,  // 1: palisade.v1.Event.sandbox:type_name -> palisade.v1.Sandbox
-	9,  // 2: palisade.v1.Event.verdict:type_name -> palisade.v1.Verdict
-	10, // 3: palisade.v1.Event.process:type_name -> palisade.v1.Process
-	11, // 4: palisade.v1.Event.exec:type_name -> palisade.v1.Exec
-	12, // 5: palisade.v1.Event.exit:type_name -> palisade.v1.Exit
-	13, // 6: palisade.v1.Event.file:type_name -> palisade.v1.File
-	14, // 7: palisade.v1.Event.syscall:type_name -> palisade.v1.Syscall
-	15, // 8: palisade.v1.Event.connection:type_name -> palisade.v1.Connection
-	19, // 9: palisade.v1.Event.started:type_name -> palisade.v1.Started
-	22, // 10: palisade.v1.Event.ended:type_name -> palisade.v1.Ended
-	24, // 11: palisade.v1.Event.finding:type_name -> palisade.v1.Finding
-	18, // 12: palisade.v1.Event.lookup:type_name -> palisade.v1.Lookup
-	25, // 13: palisade.v1.Sandbox.labels:type_name -> palisade.v1.Sandbox.LabelsEntry
-	1,  // 14: palisade.v1.Verdict.action:type_name -> palisade.v1.Action
-	2,  // 15: palisade.v1.Verdict.reason:type_name -> palisade.v1.Reason
-	10, // 16: palisade.v1.Process.parent:type_name -> palisade.v1.Process
-	10, // 17: palisade.v1.Exec.process:type_name -> palisade.v1.Process
-	3,  // 18: palisade.v1.File.operation:type_name -> palisade.v1.FileOperation
-	4,  // 19: palisade.v1.Connection.state:type_name -> palisade.v1.ConnectionState
-	16, // 20: palisade.v1.Connection.source:type_name -> palisade.v1.Endpoint
-	16, // 21: palisade.v1.Connection.destination:type_name -> palisade.v1.Endpoint
-	17, // 22: palisade.v1.Connection.traffic:type_name -> palisade.v1.Traffic
-	16, // 23: palisade.v1.Lookup.source:type_name -> palisade.v1.Endpoint
-	16, // 24: palisade.v1.Lookup.resolver:type_name -> palisade.v1.Endpoint
-	20, // 25: palisade.v1.Started.manifest:type_name -> palisade.v1.Manifest
-	21, // 26: palisade.v1.Manifest.controls:type_name -> palisade.v1.Control
-	0,  // 27: palisade.v1.Control.where:type_name -> palisade.v1.Source
-	5,  // 28: palisade.v1.Control.state:type_name -> palisade.v1.ControlState
-	23, // 29: palisade.v1.Ended.totals:type_name -> palisade.v1.Totals
-	6,  // 30: palisade.v1.Finding.kind:type_name -> palisade.v1.FindingKind
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	10, // 1: palisade.v1.Event.sandbox:type_name -> palisade.v1.Sandbox
+	11, // 2: palisade.v1.Event.verdict:type_name -> palisade.v1.Verdict
+	12, // 3: palisade.v1.Event.process:type_name -> palisade.v1.Process
+	13, // 4: palisade.v1.Event.exec:type_name -> palisade.v1.Exec
+	14, // 5: palisade.v1.Event.exit:type_name -> palisade.v1.Exit
+	15, // 6: palisade.v1.Event.file:type_name -> palisade.v1.File
+	16, // 7: palisade.v1.Event.syscall:type_name -> palisade.v1.Syscall
+	17, // 8: palisade.v1.Event.connection:type_name -> palisade.v1.Connection
+	21, // 9: palisade.v1.Event.started:type_name -> palisade.v1.Started
+	24, // 10: palisade.v1.Event.ended:type_name -> palisade.v1.Ended
+	28, // 11: palisade.v1.Event.finding:type_name -> palisade.v1.Finding
+	20, // 12: palisade.v1.Event.lookup:type_name -> palisade.v1.Lookup
+	25, // 13: palisade.v1.Event.change:type_name -> palisade.v1.Change
+	29, // 14: palisade.v1.Sandbox.labels:type_name -> palisade.v1.Sandbox.LabelsEntry
+	1,  // 15: palisade.v1.Verdict.action:type_name -> palisade.v1.Action
+	2,  // 16: palisade.v1.Verdict.reason:type_name -> palisade.v1.Reason
+	12, // 17: palisade.v1.Process.parent:type_name -> palisade.v1.Process
+	12, // 18: palisade.v1.Exec.process:type_name -> palisade.v1.Process
+	3,  // 19: palisade.v1.File.operation:type_name -> palisade.v1.FileOperation
+	4,  // 20: palisade.v1.Connection.state:type_name -> palisade.v1.ConnectionState
+	18, // 21: palisade.v1.Connection.source:type_name -> palisade.v1.Endpoint
+	18, // 22: palisade.v1.Connection.destination:type_name -> palisade.v1.Endpoint
+	19, // 23: palisade.v1.Connection.traffic:type_name -> palisade.v1.Traffic
+	18, // 24: palisade.v1.Lookup.source:type_name -> palisade.v1.Endpoint
+	18, // 25: palisade.v1.Lookup.resolver:type_name -> palisade.v1.Endpoint
+	22, // 26: palisade.v1.Started.manifest:type_name -> palisade.v1.Manifest
+	26, // 27: palisade.v1.Started.caller:type_name -> palisade.v1.Caller
+	23, // 28: palisade.v1.Manifest.controls:type_name -> palisade.v1.Control
+	0,  // 29: palisade.v1.Control.where:type_name -> palisade.v1.Source
+	5,  // 30: palisade.v1.Control.state:type_name -> palisade.v1.ControlState
+	27, // 31: palisade.v1.Ended.totals:type_name -> palisade.v1.Totals
+	6,  // 32: palisade.v1.Ended.cause:type_name -> palisade.v1.EndCause
+	7,  // 33: palisade.v1.Change.kind:type_name -> palisade.v1.ChangeKind
+	26, // 34: palisade.v1.Change.caller:type_name -> palisade.v1.Caller
+	8,  // 35: palisade.v1.Finding.kind:type_name -> palisade.v1.FindingKind
+	36, // [36:36] is the sub-list for method output_type
+	36, // [36:36] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_api_events_proto_init() }
@@ -2343,14 +2820,17 @@ func file_api_events_proto_init() {
 		(*Event_Ended)(nil),
 		(*Event_Finding)(nil),
 		(*Event_Lookup)(nil),
+		(*Event_Change)(nil),
 	}
+	file_api_events_proto_msgTypes[15].OneofWrappers = []any{}
+	file_api_events_proto_msgTypes[18].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_events_proto_rawDesc), len(file_api_events_proto_rawDesc)),
-			NumEnums:      7,
-			NumMessages:   19,
+			NumEnums:      9,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -82,7 +82,7 @@ func finding(kind api.FindingKind, detail string) *api.Event {
 }
 
 func ended() *api.Event {
-	return &api.Event{Body: &api.Event_Ended{Ended: &api.Ended{ExitCode: 3, Totals: &api.Totals{Events: 9, Denied: 2}}}}
+	return &api.Event{Body: &api.Event_Ended{Ended: &api.Ended{ExitCode: new(int32(3)), Totals: &api.Totals{Events: 9, Denied: 2}}}}
 }
 
 func started() *api.Event {

@@ -133,7 +133,7 @@ func (s *Stream) End(exitCode int) *api.Totals {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.reportLoss(&s.guest)
-	s.emit(&s.host, &api.Event{Body: &api.Event_Ended{Ended: &api.Ended{ExitCode: int32(exitCode), Totals: s.totals}}})
+	s.emit(&s.host, &api.Event{Body: &api.Event_Ended{Ended: &api.Ended{ExitCode: new(int32(exitCode)), Totals: s.totals}}})
 	s.ended = true
 	s.host.processes, s.guest.processes = processTable{}, processTable{}
 	return proto.CloneOf(s.totals)

@@ -156,7 +156,7 @@ func TestTotals(t *testing.T) {
 	}
 	r.Host(readEvent(nil))
 	r.End(4)
-	if diff := cmp.Diff(&api.Ended{ExitCode: 3, Totals: want}, r.last().GetEnded(), protocmp.Transform()); diff != "" {
+	if diff := cmp.Diff(&api.Ended{ExitCode: new(int32(3)), Totals: want}, r.last().GetEnded(), protocmp.Transform()); diff != "" {
 		t.Errorf("the last event: %s", diff)
 	}
 }
