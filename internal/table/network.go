@@ -50,6 +50,8 @@ const (
 	HeaderIngress = 6
 	// HeaderInspects is 1 if any flow can be inspected.
 	HeaderInspects = 7
+	// HeaderTag holds the policy's tag, which every record of a verdict carries. The digest covers it.
+	HeaderTag = 8
 )
 
 // The edges of the root. RootIPv6 and RootInbound are added to one of the next three.
@@ -83,6 +85,14 @@ const (
 
 // Inspects reports whether any flow must show a name.
 func (n Network) Inspects() bool { return len(n) > NodeHeader && n[NodeHeader][HeaderInspects] != 0 }
+
+// Tag identifies the policy whose rules the verdicts index.
+func (n Network) Tag() uint32 {
+	if len(n) <= NodeHeader {
+		return 0
+	}
+	return uint32(n[NodeHeader][HeaderTag])
+}
 
 // Claim is what rules say about a flow. The highest wins, and then the earliest rule.
 type Claim uint8
