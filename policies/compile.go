@@ -41,6 +41,7 @@ func (p *Policy) Compile(resolved map[string]string) (table.Table, error) {
 		return nil, err
 	}
 	t[table.CellVersion] = table.Version
+	t[table.CellTag] = uint64(p.tag)
 	t[table.CellMemoryExec] = defaults.Exec.Cell()
 	t[table.CellFixedMounts] = p.fixedMounts().Cell()
 	p.compileOperations(t)

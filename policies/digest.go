@@ -2,6 +2,7 @@ package policies
 
 import (
 	"crypto/sha256"
+	"encoding/binary"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
@@ -39,4 +40,10 @@ func (p *Policy) digest() (string, error) {
 	}
 	sum := sha256.Sum256([]byte(strings.Join(sortedSet(lines), "\n")))
 	return "sha256:" + hex.EncodeToString(sum[:]), nil
+}
+
+// deriveTag hashes all that an event says of the policy that decided it.
+func (p *Policy) deriveTag() uint32 {
+	sum := sha256.Sum256([]byte(p.name + "\x00" + p.version + "\x00" + strings.Join(p.rules, "\x00")))
+	return max(binary.LittleEndian.Uint32(sum[:]), 1)
 }

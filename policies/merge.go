@@ -34,6 +34,7 @@ func merge(layers []*layer) (*Policy, error) {
 	if p.version, err = p.digest(); err != nil {
 		return nil, err
 	}
+	p.tag = p.deriveTag()
 	p.warnings, p.statements = p.findWarnings(), p.explainSettings(layers)
 	return p, nil
 }

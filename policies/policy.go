@@ -17,6 +17,7 @@ import (
 // and safe for concurrent use.
 type Policy struct {
 	name, version string
+	tag           uint32
 
 	// rules gives each rule's FILE:LINE by its index. rules[0] is "default".
 	rules    []string
@@ -122,6 +123,10 @@ func (p *Policy) Name() string { return p.name }
 // Version returns a digest of what the policy means. Its name, layout,
 // comments and the order of its rules don't count.
 func (p *Policy) Version() string { return p.version }
+
+// Tag is a number, never 0, that changes with the name, the version, and the
+// order and places of the rules. The policy's compiled forms carry it.
+func (p *Policy) Tag() uint32 { return p.tag }
 
 // Risk returns low, medium or high.
 func (p *Policy) Risk() string { return string(p.settings.Risk) }

@@ -35,6 +35,8 @@ const (
 	CellUnresolved = 5
 	// CellOperations starts one Decision for each Operation.
 	CellOperations = 8
+	// CellTag holds the policy's tag. It comes after the room for operations.
+	CellTag = 39
 	// CellTraced starts a bitmap of the traced system calls, by number.
 	CellTraced = 40
 	// CellTracedCompat starts the same for the 32-bit interface.
@@ -146,3 +148,7 @@ func (t Table) Decision(place uint32) Decision {
 
 // Flags returns the table's switches.
 func (t Table) Flags() Flags { return Flags(t[CellFlags]) }
+
+// Tag names the policy that t was compiled from. Records carry it, so that a
+// rule's index is looked up in the policy that decided.
+func (t Table) Tag() uint32 { return uint32(t[CellTag]) }
