@@ -140,6 +140,131 @@ func (x *PolicyFile) GetContent() []byte {
 	return nil
 }
 
+// PrepareRequest holds those fields of AttachRequest.
+type PrepareRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Policy        *PolicySource          `protobuf:"bytes,1,opt,name=policy,proto3" json:"policy,omitempty"`
+	Netns         string                 `protobuf:"bytes,2,opt,name=netns,proto3" json:"netns,omitempty"`
+	Dns           []string               `protobuf:"bytes,3,rep,name=dns,proto3" json:"dns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PrepareRequest) Reset() {
+	*x = PrepareRequest{}
+	mi := &file_api_control_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PrepareRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PrepareRequest) ProtoMessage() {}
+
+func (x *PrepareRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_control_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PrepareRequest.ProtoReflect.Descriptor instead.
+func (*PrepareRequest) Descriptor() ([]byte, []int) {
+	return file_api_control_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *PrepareRequest) GetPolicy() *PolicySource {
+	if x != nil {
+		return x.Policy
+	}
+	return nil
+}
+
+func (x *PrepareRequest) GetNetns() string {
+	if x != nil {
+		return x.Netns
+	}
+	return ""
+}
+
+func (x *PrepareRequest) GetDns() []string {
+	if x != nil {
+		return x.Dns
+	}
+	return nil
+}
+
+// PrepareResponse is what such a sandbox would get.
+type PrepareResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As the policies package's Restore reads it.
+	Policy []byte `protobuf:"bytes,1,opt,name=policy,proto3" json:"policy,omitempty"`
+	// The only resolvers that it could use. With none, its policy names no host.
+	Dns []string `protobuf:"bytes,2,rep,name=dns,proto3" json:"dns,omitempty"`
+	// The host's own addresses, which count as private.
+	HostAddresses []string `protobuf:"bytes,3,rep,name=host_addresses,json=hostAddresses,proto3" json:"host_addresses,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PrepareResponse) Reset() {
+	*x = PrepareResponse{}
+	mi := &file_api_control_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PrepareResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PrepareResponse) ProtoMessage() {}
+
+func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_api_control_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PrepareResponse.ProtoReflect.Descriptor instead.
+func (*PrepareResponse) Descriptor() ([]byte, []int) {
+	return file_api_control_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *PrepareResponse) GetPolicy() []byte {
+	if x != nil {
+		return x.Policy
+	}
+	return nil
+}
+
+func (x *PrepareResponse) GetDns() []string {
+	if x != nil {
+		return x.Dns
+	}
+	return nil
+}
+
+func (x *PrepareResponse) GetHostAddresses() []string {
+	if x != nil {
+		return x.HostAddresses
+	}
+	return nil
+}
+
 // AttachRequest describes a sandbox. Set pid or cgroup. Paths and PIDs are the agent's.
 type AttachRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -170,7 +295,7 @@ type AttachRequest struct {
 
 func (x *AttachRequest) Reset() {
 	*x = AttachRequest{}
-	mi := &file_api_control_proto_msgTypes[2]
+	mi := &file_api_control_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -182,7 +307,7 @@ func (x *AttachRequest) String() string {
 func (*AttachRequest) ProtoMessage() {}
 
 func (x *AttachRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[2]
+	mi := &file_api_control_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -195,7 +320,7 @@ func (x *AttachRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachRequest.ProtoReflect.Descriptor instead.
 func (*AttachRequest) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{2}
+	return file_api_control_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *AttachRequest) GetId() string {
@@ -298,7 +423,7 @@ type LinkSpec struct {
 
 func (x *LinkSpec) Reset() {
 	*x = LinkSpec{}
-	mi := &file_api_control_proto_msgTypes[3]
+	mi := &file_api_control_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -310,7 +435,7 @@ func (x *LinkSpec) String() string {
 func (*LinkSpec) ProtoMessage() {}
 
 func (x *LinkSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[3]
+	mi := &file_api_control_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -323,7 +448,7 @@ func (x *LinkSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LinkSpec.ProtoReflect.Descriptor instead.
 func (*LinkSpec) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{3}
+	return file_api_control_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *LinkSpec) GetName() string {
@@ -373,7 +498,7 @@ type Launch struct {
 
 func (x *Launch) Reset() {
 	*x = Launch{}
-	mi := &file_api_control_proto_msgTypes[4]
+	mi := &file_api_control_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -385,7 +510,7 @@ func (x *Launch) String() string {
 func (*Launch) ProtoMessage() {}
 
 func (x *Launch) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[4]
+	mi := &file_api_control_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -398,7 +523,7 @@ func (x *Launch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Launch.ProtoReflect.Descriptor instead.
 func (*Launch) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{4}
+	return file_api_control_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Launch) GetHolderPid() uint32 {
@@ -450,7 +575,7 @@ type AttachResponse struct {
 
 func (x *AttachResponse) Reset() {
 	*x = AttachResponse{}
-	mi := &file_api_control_proto_msgTypes[5]
+	mi := &file_api_control_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -462,7 +587,7 @@ func (x *AttachResponse) String() string {
 func (*AttachResponse) ProtoMessage() {}
 
 func (x *AttachResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[5]
+	mi := &file_api_control_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -475,7 +600,7 @@ func (x *AttachResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachResponse.ProtoReflect.Descriptor instead.
 func (*AttachResponse) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{5}
+	return file_api_control_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *AttachResponse) GetSandbox() *SandboxStatus {
@@ -518,14 +643,16 @@ type SandboxStatus struct {
 	// The version of the policy that a VM's guest enforces. It lags while the guest can't be reached.
 	GuestPolicyVersion string `protobuf:"bytes,13,opt,name=guest_policy_version,json=guestPolicyVersion,proto3" json:"guest_policy_version,omitempty"`
 	// Why the latest version of its policy is not in force.
-	PolicyError   string `protobuf:"bytes,14,opt,name=policy_error,json=policyError,proto3" json:"policy_error,omitempty"`
+	PolicyError string `protobuf:"bytes,14,opt,name=policy_error,json=policyError,proto3" json:"policy_error,omitempty"`
+	// It was stopped, and is listed until its launcher finishes or, if it was still empty, its first process has been killed.
+	Stopped       bool `protobuf:"varint,15,opt,name=stopped,proto3" json:"stopped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SandboxStatus) Reset() {
 	*x = SandboxStatus{}
-	mi := &file_api_control_proto_msgTypes[6]
+	mi := &file_api_control_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -537,7 +664,7 @@ func (x *SandboxStatus) String() string {
 func (*SandboxStatus) ProtoMessage() {}
 
 func (x *SandboxStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[6]
+	mi := &file_api_control_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -550,7 +677,7 @@ func (x *SandboxStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxStatus.ProtoReflect.Descriptor instead.
 func (*SandboxStatus) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{6}
+	return file_api_control_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *SandboxStatus) GetSandbox() *Sandbox {
@@ -651,6 +778,13 @@ func (x *SandboxStatus) GetPolicyError() string {
 	return ""
 }
 
+func (x *SandboxStatus) GetStopped() bool {
+	if x != nil {
+		return x.Stopped
+	}
+	return false
+}
+
 // Budget is a limit, and how much of it is used.
 type Budget struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -666,7 +800,7 @@ type Budget struct {
 
 func (x *Budget) Reset() {
 	*x = Budget{}
-	mi := &file_api_control_proto_msgTypes[7]
+	mi := &file_api_control_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -678,7 +812,7 @@ func (x *Budget) String() string {
 func (*Budget) ProtoMessage() {}
 
 func (x *Budget) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[7]
+	mi := &file_api_control_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -691,7 +825,7 @@ func (x *Budget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Budget.ProtoReflect.Descriptor instead.
 func (*Budget) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{7}
+	return file_api_control_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Budget) GetName() string {
@@ -737,7 +871,7 @@ type UpdateRequest struct {
 
 func (x *UpdateRequest) Reset() {
 	*x = UpdateRequest{}
-	mi := &file_api_control_proto_msgTypes[8]
+	mi := &file_api_control_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -749,7 +883,7 @@ func (x *UpdateRequest) String() string {
 func (*UpdateRequest) ProtoMessage() {}
 
 func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[8]
+	mi := &file_api_control_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -762,7 +896,7 @@ func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateRequest.ProtoReflect.Descriptor instead.
 func (*UpdateRequest) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{8}
+	return file_api_control_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *UpdateRequest) GetId() string {
@@ -811,7 +945,7 @@ type UpdateResponse struct {
 
 func (x *UpdateResponse) Reset() {
 	*x = UpdateResponse{}
-	mi := &file_api_control_proto_msgTypes[9]
+	mi := &file_api_control_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -823,7 +957,7 @@ func (x *UpdateResponse) String() string {
 func (*UpdateResponse) ProtoMessage() {}
 
 func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[9]
+	mi := &file_api_control_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -836,7 +970,7 @@ func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateResponse.ProtoReflect.Descriptor instead.
 func (*UpdateResponse) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{9}
+	return file_api_control_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *UpdateResponse) GetSandbox() *SandboxStatus {
@@ -864,7 +998,7 @@ type DetachRequest struct {
 
 func (x *DetachRequest) Reset() {
 	*x = DetachRequest{}
-	mi := &file_api_control_proto_msgTypes[10]
+	mi := &file_api_control_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -876,7 +1010,7 @@ func (x *DetachRequest) String() string {
 func (*DetachRequest) ProtoMessage() {}
 
 func (x *DetachRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[10]
+	mi := &file_api_control_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -889,7 +1023,7 @@ func (x *DetachRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DetachRequest.ProtoReflect.Descriptor instead.
 func (*DetachRequest) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{10}
+	return file_api_control_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DetachRequest) GetId() string {
@@ -915,7 +1049,7 @@ type DetachResponse struct {
 
 func (x *DetachResponse) Reset() {
 	*x = DetachResponse{}
-	mi := &file_api_control_proto_msgTypes[11]
+	mi := &file_api_control_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -927,7 +1061,7 @@ func (x *DetachResponse) String() string {
 func (*DetachResponse) ProtoMessage() {}
 
 func (x *DetachResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[11]
+	mi := &file_api_control_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -940,7 +1074,7 @@ func (x *DetachResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DetachResponse.ProtoReflect.Descriptor instead.
 func (*DetachResponse) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{11}
+	return file_api_control_proto_rawDescGZIP(), []int{13}
 }
 
 // FinishRequest names a sandbox, which may have ended already. Processes that are left are killed.
@@ -957,7 +1091,7 @@ type FinishRequest struct {
 
 func (x *FinishRequest) Reset() {
 	*x = FinishRequest{}
-	mi := &file_api_control_proto_msgTypes[12]
+	mi := &file_api_control_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -969,7 +1103,7 @@ func (x *FinishRequest) String() string {
 func (*FinishRequest) ProtoMessage() {}
 
 func (x *FinishRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[12]
+	mi := &file_api_control_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -982,7 +1116,7 @@ func (x *FinishRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishRequest.ProtoReflect.Descriptor instead.
 func (*FinishRequest) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{12}
+	return file_api_control_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *FinishRequest) GetId() string {
@@ -1024,7 +1158,7 @@ type FinishResponse struct {
 
 func (x *FinishResponse) Reset() {
 	*x = FinishResponse{}
-	mi := &file_api_control_proto_msgTypes[13]
+	mi := &file_api_control_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1036,7 +1170,7 @@ func (x *FinishResponse) String() string {
 func (*FinishResponse) ProtoMessage() {}
 
 func (x *FinishResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[13]
+	mi := &file_api_control_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1049,7 +1183,7 @@ func (x *FinishResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishResponse.ProtoReflect.Descriptor instead.
 func (*FinishResponse) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{13}
+	return file_api_control_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *FinishResponse) GetStopped() string {
@@ -1069,7 +1203,7 @@ type UnloadRequest struct {
 
 func (x *UnloadRequest) Reset() {
 	*x = UnloadRequest{}
-	mi := &file_api_control_proto_msgTypes[14]
+	mi := &file_api_control_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1081,7 +1215,7 @@ func (x *UnloadRequest) String() string {
 func (*UnloadRequest) ProtoMessage() {}
 
 func (x *UnloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[14]
+	mi := &file_api_control_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1094,7 +1228,7 @@ func (x *UnloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnloadRequest.ProtoReflect.Descriptor instead.
 func (*UnloadRequest) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{14}
+	return file_api_control_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *UnloadRequest) GetReason() string {
@@ -1114,7 +1248,7 @@ type UnloadResponse struct {
 
 func (x *UnloadResponse) Reset() {
 	*x = UnloadResponse{}
-	mi := &file_api_control_proto_msgTypes[15]
+	mi := &file_api_control_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1126,7 +1260,7 @@ func (x *UnloadResponse) String() string {
 func (*UnloadResponse) ProtoMessage() {}
 
 func (x *UnloadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[15]
+	mi := &file_api_control_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1139,7 +1273,7 @@ func (x *UnloadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnloadResponse.ProtoReflect.Descriptor instead.
 func (*UnloadResponse) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{15}
+	return file_api_control_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *UnloadResponse) GetIds() []string {
@@ -1160,7 +1294,7 @@ type Selector struct {
 
 func (x *Selector) Reset() {
 	*x = Selector{}
-	mi := &file_api_control_proto_msgTypes[16]
+	mi := &file_api_control_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1172,7 +1306,7 @@ func (x *Selector) String() string {
 func (*Selector) ProtoMessage() {}
 
 func (x *Selector) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[16]
+	mi := &file_api_control_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1185,7 +1319,7 @@ func (x *Selector) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Selector.ProtoReflect.Descriptor instead.
 func (*Selector) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{16}
+	return file_api_control_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Selector) GetIds() []string {
@@ -1212,7 +1346,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_api_control_proto_msgTypes[17]
+	mi := &file_api_control_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1224,7 +1358,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[17]
+	mi := &file_api_control_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1237,7 +1371,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{17}
+	return file_api_control_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListRequest) GetSelector() *Selector {
@@ -1258,7 +1392,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_api_control_proto_msgTypes[18]
+	mi := &file_api_control_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1270,7 +1404,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[18]
+	mi := &file_api_control_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1283,7 +1417,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{18}
+	return file_api_control_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ListResponse) GetSandboxes() []*SandboxStatus {
@@ -1315,7 +1449,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_api_control_proto_msgTypes[19]
+	mi := &file_api_control_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1327,7 +1461,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[19]
+	mi := &file_api_control_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1340,7 +1474,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{19}
+	return file_api_control_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Hold) GetAction() ChangeKind {
@@ -1390,7 +1524,7 @@ type InspectRequest struct {
 
 func (x *InspectRequest) Reset() {
 	*x = InspectRequest{}
-	mi := &file_api_control_proto_msgTypes[20]
+	mi := &file_api_control_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1402,7 +1536,7 @@ func (x *InspectRequest) String() string {
 func (*InspectRequest) ProtoMessage() {}
 
 func (x *InspectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[20]
+	mi := &file_api_control_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1415,7 +1549,7 @@ func (x *InspectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectRequest.ProtoReflect.Descriptor instead.
 func (*InspectRequest) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{20}
+	return file_api_control_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *InspectRequest) GetId() string {
@@ -1448,7 +1582,7 @@ type InspectResponse struct {
 
 func (x *InspectResponse) Reset() {
 	*x = InspectResponse{}
-	mi := &file_api_control_proto_msgTypes[21]
+	mi := &file_api_control_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1460,7 +1594,7 @@ func (x *InspectResponse) String() string {
 func (*InspectResponse) ProtoMessage() {}
 
 func (x *InspectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[21]
+	mi := &file_api_control_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1473,7 +1607,7 @@ func (x *InspectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectResponse.ProtoReflect.Descriptor instead.
 func (*InspectResponse) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{21}
+	return file_api_control_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *InspectResponse) GetSandbox() *SandboxStatus {
@@ -1523,7 +1657,7 @@ type EventsRequest struct {
 
 func (x *EventsRequest) Reset() {
 	*x = EventsRequest{}
-	mi := &file_api_control_proto_msgTypes[22]
+	mi := &file_api_control_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1535,7 +1669,7 @@ func (x *EventsRequest) String() string {
 func (*EventsRequest) ProtoMessage() {}
 
 func (x *EventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[22]
+	mi := &file_api_control_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1548,7 +1682,7 @@ func (x *EventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventsRequest.ProtoReflect.Descriptor instead.
 func (*EventsRequest) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{22}
+	return file_api_control_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *EventsRequest) GetSelector() *Selector {
@@ -1606,7 +1740,7 @@ type EventsResponse struct {
 
 func (x *EventsResponse) Reset() {
 	*x = EventsResponse{}
-	mi := &file_api_control_proto_msgTypes[23]
+	mi := &file_api_control_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1618,7 +1752,7 @@ func (x *EventsResponse) String() string {
 func (*EventsResponse) ProtoMessage() {}
 
 func (x *EventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[23]
+	mi := &file_api_control_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1631,7 +1765,7 @@ func (x *EventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventsResponse.ProtoReflect.Descriptor instead.
 func (*EventsResponse) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{23}
+	return file_api_control_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *EventsResponse) GetEvents() []*Event {
@@ -1670,7 +1804,7 @@ type ActRequest struct {
 
 func (x *ActRequest) Reset() {
 	*x = ActRequest{}
-	mi := &file_api_control_proto_msgTypes[24]
+	mi := &file_api_control_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1682,7 +1816,7 @@ func (x *ActRequest) String() string {
 func (*ActRequest) ProtoMessage() {}
 
 func (x *ActRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[24]
+	mi := &file_api_control_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1695,7 +1829,7 @@ func (x *ActRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActRequest.ProtoReflect.Descriptor instead.
 func (*ActRequest) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{24}
+	return file_api_control_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ActRequest) GetSelector() *Selector {
@@ -1738,7 +1872,7 @@ type ActResponse struct {
 
 func (x *ActResponse) Reset() {
 	*x = ActResponse{}
-	mi := &file_api_control_proto_msgTypes[25]
+	mi := &file_api_control_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1750,7 +1884,7 @@ func (x *ActResponse) String() string {
 func (*ActResponse) ProtoMessage() {}
 
 func (x *ActResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[25]
+	mi := &file_api_control_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1763,7 +1897,7 @@ func (x *ActResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActResponse.ProtoReflect.Descriptor instead.
 func (*ActResponse) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{25}
+	return file_api_control_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ActResponse) GetIds() []string {
@@ -1802,7 +1936,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_api_control_proto_msgTypes[26]
+	mi := &file_api_control_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1814,7 +1948,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[26]
+	mi := &file_api_control_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1827,7 +1961,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{26}
+	return file_api_control_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Grant) GetId() string {
@@ -1905,7 +2039,7 @@ type GrantRequest struct {
 
 func (x *GrantRequest) Reset() {
 	*x = GrantRequest{}
-	mi := &file_api_control_proto_msgTypes[27]
+	mi := &file_api_control_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1917,7 +2051,7 @@ func (x *GrantRequest) String() string {
 func (*GrantRequest) ProtoMessage() {}
 
 func (x *GrantRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[27]
+	mi := &file_api_control_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1930,7 +2064,7 @@ func (x *GrantRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantRequest.ProtoReflect.Descriptor instead.
 func (*GrantRequest) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{27}
+	return file_api_control_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *GrantRequest) GetId() string {
@@ -1965,7 +2099,7 @@ type GrantResponse struct {
 
 func (x *GrantResponse) Reset() {
 	*x = GrantResponse{}
-	mi := &file_api_control_proto_msgTypes[28]
+	mi := &file_api_control_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1977,7 +2111,7 @@ func (x *GrantResponse) String() string {
 func (*GrantResponse) ProtoMessage() {}
 
 func (x *GrantResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[28]
+	mi := &file_api_control_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1990,7 +2124,7 @@ func (x *GrantResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantResponse.ProtoReflect.Descriptor instead.
 func (*GrantResponse) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{28}
+	return file_api_control_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *GrantResponse) GetGrant() *Grant {
@@ -2019,7 +2153,7 @@ type RevokeRequest struct {
 
 func (x *RevokeRequest) Reset() {
 	*x = RevokeRequest{}
-	mi := &file_api_control_proto_msgTypes[29]
+	mi := &file_api_control_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2031,7 +2165,7 @@ func (x *RevokeRequest) String() string {
 func (*RevokeRequest) ProtoMessage() {}
 
 func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[29]
+	mi := &file_api_control_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2044,7 +2178,7 @@ func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeRequest.ProtoReflect.Descriptor instead.
 func (*RevokeRequest) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{29}
+	return file_api_control_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *RevokeRequest) GetId() string {
@@ -2077,7 +2211,7 @@ type RevokeResponse struct {
 
 func (x *RevokeResponse) Reset() {
 	*x = RevokeResponse{}
-	mi := &file_api_control_proto_msgTypes[30]
+	mi := &file_api_control_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2089,7 +2223,7 @@ func (x *RevokeResponse) String() string {
 func (*RevokeResponse) ProtoMessage() {}
 
 func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_control_proto_msgTypes[30]
+	mi := &file_api_control_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2102,7 +2236,7 @@ func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeResponse.ProtoReflect.Descriptor instead.
 func (*RevokeResponse) Descriptor() ([]byte, []int) {
-	return file_api_control_proto_rawDescGZIP(), []int{30}
+	return file_api_control_proto_rawDescGZIP(), []int{32}
 }
 
 var File_api_control_proto protoreflect.FileDescriptor
@@ -2117,7 +2251,15 @@ const file_api_control_proto_rawDesc = "" +
 	"\n" +
 	"PolicyFile\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x18\n" +
-	"\acontent\x18\x02 \x01(\fR\acontent\"\xf4\x03\n" +
+	"\acontent\x18\x02 \x01(\fR\acontent\"k\n" +
+	"\x0ePrepareRequest\x121\n" +
+	"\x06policy\x18\x01 \x01(\v2\x19.palisade.v1.PolicySourceR\x06policy\x12\x14\n" +
+	"\x05netns\x18\x02 \x01(\tR\x05netns\x12\x10\n" +
+	"\x03dns\x18\x03 \x03(\tR\x03dns\"b\n" +
+	"\x0fPrepareResponse\x12\x16\n" +
+	"\x06policy\x18\x01 \x01(\fR\x06policy\x12\x10\n" +
+	"\x03dns\x18\x02 \x03(\tR\x03dns\x12%\n" +
+	"\x0ehost_addresses\x18\x03 \x03(\tR\rhostAddresses\"\xf4\x03\n" +
 	"\rAttachRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x121\n" +
 	"\x06policy\x18\x02 \x01(\v2\x19.palisade.v1.PolicySourceR\x06policy\x12>\n" +
@@ -2150,7 +2292,7 @@ const file_api_control_proto_rawDesc = "" +
 	"\x0eAttachResponse\x124\n" +
 	"\asandbox\x18\x01 \x01(\v2\x1a.palisade.v1.SandboxStatusR\asandbox\x12\x1a\n" +
 	"\bwarnings\x18\x02 \x03(\tR\bwarnings\x12\x16\n" +
-	"\x06cursor\x18\x03 \x01(\x04R\x06cursor\"\xa2\x04\n" +
+	"\x06cursor\x18\x03 \x01(\x04R\x06cursor\"\xbc\x04\n" +
 	"\rSandboxStatus\x12.\n" +
 	"\asandbox\x18\x01 \x01(\v2\x14.palisade.v1.SandboxR\asandbox\x121\n" +
 	"\bmanifest\x18\x02 \x01(\v2\x15.palisade.v1.ManifestR\bmanifest\x124\n" +
@@ -2166,7 +2308,8 @@ const file_api_control_proto_rawDesc = "" +
 	"\abudgets\x18\v \x03(\v2\x13.palisade.v1.BudgetR\abudgets\x12+\n" +
 	"\x06totals\x18\f \x01(\v2\x13.palisade.v1.TotalsR\x06totals\x120\n" +
 	"\x14guest_policy_version\x18\r \x01(\tR\x12guestPolicyVersion\x12!\n" +
-	"\fpolicy_error\x18\x0e \x01(\tR\vpolicyError\"b\n" +
+	"\fpolicy_error\x18\x0e \x01(\tR\vpolicyError\x12\x18\n" +
+	"\astopped\x18\x0f \x01(\bR\astopped\"b\n" +
 	"\x06Budget\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x04R\x05limit\x12\x12\n" +
@@ -2269,8 +2412,9 @@ const file_api_control_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05grant\x18\x02 \x01(\tR\x05grant\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\"\x10\n" +
-	"\x0eRevokeResponse2\x95\a\n" +
-	"\x05Agent\x12A\n" +
+	"\x0eRevokeResponse2\xdb\a\n" +
+	"\x05Agent\x12D\n" +
+	"\aPrepare\x12\x1b.palisade.v1.PrepareRequest\x1a\x1c.palisade.v1.PrepareResponse\x12A\n" +
 	"\x06Attach\x12\x1a.palisade.v1.AttachRequest\x1a\x1b.palisade.v1.AttachResponse\x12A\n" +
 	"\x06Update\x12\x1a.palisade.v1.UpdateRequest\x1a\x1b.palisade.v1.UpdateResponse\x12A\n" +
 	"\x06Detach\x12\x1a.palisade.v1.DetachRequest\x1a\x1b.palisade.v1.DetachResponse\x12A\n" +
@@ -2298,122 +2442,127 @@ func file_api_control_proto_rawDescGZIP() []byte {
 	return file_api_control_proto_rawDescData
 }
 
-var file_api_control_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_api_control_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_api_control_proto_goTypes = []any{
 	(*PolicySource)(nil),          // 0: palisade.v1.PolicySource
 	(*PolicyFile)(nil),            // 1: palisade.v1.PolicyFile
-	(*AttachRequest)(nil),         // 2: palisade.v1.AttachRequest
-	(*LinkSpec)(nil),              // 3: palisade.v1.LinkSpec
-	(*Launch)(nil),                // 4: palisade.v1.Launch
-	(*AttachResponse)(nil),        // 5: palisade.v1.AttachResponse
-	(*SandboxStatus)(nil),         // 6: palisade.v1.SandboxStatus
-	(*Budget)(nil),                // 7: palisade.v1.Budget
-	(*UpdateRequest)(nil),         // 8: palisade.v1.UpdateRequest
-	(*UpdateResponse)(nil),        // 9: palisade.v1.UpdateResponse
-	(*DetachRequest)(nil),         // 10: palisade.v1.DetachRequest
-	(*DetachResponse)(nil),        // 11: palisade.v1.DetachResponse
-	(*FinishRequest)(nil),         // 12: palisade.v1.FinishRequest
-	(*FinishResponse)(nil),        // 13: palisade.v1.FinishResponse
-	(*UnloadRequest)(nil),         // 14: palisade.v1.UnloadRequest
-	(*UnloadResponse)(nil),        // 15: palisade.v1.UnloadResponse
-	(*Selector)(nil),              // 16: palisade.v1.Selector
-	(*ListRequest)(nil),           // 17: palisade.v1.ListRequest
-	(*ListResponse)(nil),          // 18: palisade.v1.ListResponse
-	(*Hold)(nil),                  // 19: palisade.v1.Hold
-	(*InspectRequest)(nil),        // 20: palisade.v1.InspectRequest
-	(*InspectResponse)(nil),       // 21: palisade.v1.InspectResponse
-	(*EventsRequest)(nil),         // 22: palisade.v1.EventsRequest
-	(*EventsResponse)(nil),        // 23: palisade.v1.EventsResponse
-	(*ActRequest)(nil),            // 24: palisade.v1.ActRequest
-	(*ActResponse)(nil),           // 25: palisade.v1.ActResponse
-	(*Grant)(nil),                 // 26: palisade.v1.Grant
-	(*GrantRequest)(nil),          // 27: palisade.v1.GrantRequest
-	(*GrantResponse)(nil),         // 28: palisade.v1.GrantResponse
-	(*RevokeRequest)(nil),         // 29: palisade.v1.RevokeRequest
-	(*RevokeResponse)(nil),        // 30: palisade.v1.RevokeResponse
-	nil,                           // 31: palisade.v1.AttachRequest.LabelsEntry
-	nil,                           // 32: palisade.v1.UpdateRequest.LabelsEntry
-	nil,                           // 33: palisade.v1.Selector.LabelsEntry
-	nil,                           // 34: palisade.v1.InspectResponse.ResolvedEntry
-	(*durationpb.Duration)(nil),   // 35: google.protobuf.Duration
-	(*Sandbox)(nil),               // 36: palisade.v1.Sandbox
-	(*Manifest)(nil),              // 37: palisade.v1.Manifest
-	(*timestamppb.Timestamp)(nil), // 38: google.protobuf.Timestamp
-	(*Totals)(nil),                // 39: palisade.v1.Totals
-	(ChangeKind)(0),               // 40: palisade.v1.ChangeKind
-	(*Caller)(nil),                // 41: palisade.v1.Caller
-	(*Event)(nil),                 // 42: palisade.v1.Event
+	(*PrepareRequest)(nil),        // 2: palisade.v1.PrepareRequest
+	(*PrepareResponse)(nil),       // 3: palisade.v1.PrepareResponse
+	(*AttachRequest)(nil),         // 4: palisade.v1.AttachRequest
+	(*LinkSpec)(nil),              // 5: palisade.v1.LinkSpec
+	(*Launch)(nil),                // 6: palisade.v1.Launch
+	(*AttachResponse)(nil),        // 7: palisade.v1.AttachResponse
+	(*SandboxStatus)(nil),         // 8: palisade.v1.SandboxStatus
+	(*Budget)(nil),                // 9: palisade.v1.Budget
+	(*UpdateRequest)(nil),         // 10: palisade.v1.UpdateRequest
+	(*UpdateResponse)(nil),        // 11: palisade.v1.UpdateResponse
+	(*DetachRequest)(nil),         // 12: palisade.v1.DetachRequest
+	(*DetachResponse)(nil),        // 13: palisade.v1.DetachResponse
+	(*FinishRequest)(nil),         // 14: palisade.v1.FinishRequest
+	(*FinishResponse)(nil),        // 15: palisade.v1.FinishResponse
+	(*UnloadRequest)(nil),         // 16: palisade.v1.UnloadRequest
+	(*UnloadResponse)(nil),        // 17: palisade.v1.UnloadResponse
+	(*Selector)(nil),              // 18: palisade.v1.Selector
+	(*ListRequest)(nil),           // 19: palisade.v1.ListRequest
+	(*ListResponse)(nil),          // 20: palisade.v1.ListResponse
+	(*Hold)(nil),                  // 21: palisade.v1.Hold
+	(*InspectRequest)(nil),        // 22: palisade.v1.InspectRequest
+	(*InspectResponse)(nil),       // 23: palisade.v1.InspectResponse
+	(*EventsRequest)(nil),         // 24: palisade.v1.EventsRequest
+	(*EventsResponse)(nil),        // 25: palisade.v1.EventsResponse
+	(*ActRequest)(nil),            // 26: palisade.v1.ActRequest
+	(*ActResponse)(nil),           // 27: palisade.v1.ActResponse
+	(*Grant)(nil),                 // 28: palisade.v1.Grant
+	(*GrantRequest)(nil),          // 29: palisade.v1.GrantRequest
+	(*GrantResponse)(nil),         // 30: palisade.v1.GrantResponse
+	(*RevokeRequest)(nil),         // 31: palisade.v1.RevokeRequest
+	(*RevokeResponse)(nil),        // 32: palisade.v1.RevokeResponse
+	nil,                           // 33: palisade.v1.AttachRequest.LabelsEntry
+	nil,                           // 34: palisade.v1.UpdateRequest.LabelsEntry
+	nil,                           // 35: palisade.v1.Selector.LabelsEntry
+	nil,                           // 36: palisade.v1.InspectResponse.ResolvedEntry
+	(*durationpb.Duration)(nil),   // 37: google.protobuf.Duration
+	(*Sandbox)(nil),               // 38: palisade.v1.Sandbox
+	(*Manifest)(nil),              // 39: palisade.v1.Manifest
+	(*timestamppb.Timestamp)(nil), // 40: google.protobuf.Timestamp
+	(*Totals)(nil),                // 41: palisade.v1.Totals
+	(ChangeKind)(0),               // 42: palisade.v1.ChangeKind
+	(*Caller)(nil),                // 43: palisade.v1.Caller
+	(*Event)(nil),                 // 44: palisade.v1.Event
 }
 var file_api_control_proto_depIdxs = []int32{
 	1,  // 0: palisade.v1.PolicySource.files:type_name -> palisade.v1.PolicyFile
-	0,  // 1: palisade.v1.AttachRequest.policy:type_name -> palisade.v1.PolicySource
-	31, // 2: palisade.v1.AttachRequest.labels:type_name -> palisade.v1.AttachRequest.LabelsEntry
-	3,  // 3: palisade.v1.AttachRequest.links:type_name -> palisade.v1.LinkSpec
-	35, // 4: palisade.v1.AttachRequest.wait:type_name -> google.protobuf.Duration
-	4,  // 5: palisade.v1.AttachRequest.launch:type_name -> palisade.v1.Launch
-	6,  // 6: palisade.v1.AttachResponse.sandbox:type_name -> palisade.v1.SandboxStatus
-	36, // 7: palisade.v1.SandboxStatus.sandbox:type_name -> palisade.v1.Sandbox
-	37, // 8: palisade.v1.SandboxStatus.manifest:type_name -> palisade.v1.Manifest
-	38, // 9: palisade.v1.SandboxStatus.started:type_name -> google.protobuf.Timestamp
-	3,  // 10: palisade.v1.SandboxStatus.links:type_name -> palisade.v1.LinkSpec
-	26, // 11: palisade.v1.SandboxStatus.grants:type_name -> palisade.v1.Grant
-	7,  // 12: palisade.v1.SandboxStatus.budgets:type_name -> palisade.v1.Budget
-	39, // 13: palisade.v1.SandboxStatus.totals:type_name -> palisade.v1.Totals
-	0,  // 14: palisade.v1.UpdateRequest.policy:type_name -> palisade.v1.PolicySource
-	32, // 15: palisade.v1.UpdateRequest.labels:type_name -> palisade.v1.UpdateRequest.LabelsEntry
-	6,  // 16: palisade.v1.UpdateResponse.sandbox:type_name -> palisade.v1.SandboxStatus
-	33, // 17: palisade.v1.Selector.labels:type_name -> palisade.v1.Selector.LabelsEntry
-	16, // 18: palisade.v1.ListRequest.selector:type_name -> palisade.v1.Selector
-	6,  // 19: palisade.v1.ListResponse.sandboxes:type_name -> palisade.v1.SandboxStatus
-	19, // 20: palisade.v1.ListResponse.holds:type_name -> palisade.v1.Hold
-	40, // 21: palisade.v1.Hold.action:type_name -> palisade.v1.ChangeKind
-	16, // 22: palisade.v1.Hold.selector:type_name -> palisade.v1.Selector
-	41, // 23: palisade.v1.Hold.caller:type_name -> palisade.v1.Caller
-	38, // 24: palisade.v1.Hold.since:type_name -> google.protobuf.Timestamp
-	6,  // 25: palisade.v1.InspectResponse.sandbox:type_name -> palisade.v1.SandboxStatus
-	34, // 26: palisade.v1.InspectResponse.resolved:type_name -> palisade.v1.InspectResponse.ResolvedEntry
-	16, // 27: palisade.v1.EventsRequest.selector:type_name -> palisade.v1.Selector
-	38, // 28: palisade.v1.EventsRequest.since:type_name -> google.protobuf.Timestamp
-	42, // 29: palisade.v1.EventsResponse.events:type_name -> palisade.v1.Event
-	16, // 30: palisade.v1.ActRequest.selector:type_name -> palisade.v1.Selector
-	19, // 31: palisade.v1.ActResponse.lifted:type_name -> palisade.v1.Hold
-	38, // 32: palisade.v1.Grant.expires:type_name -> google.protobuf.Timestamp
-	26, // 33: palisade.v1.GrantRequest.grant:type_name -> palisade.v1.Grant
-	35, // 34: palisade.v1.GrantRequest.duration:type_name -> google.protobuf.Duration
-	26, // 35: palisade.v1.GrantResponse.grant:type_name -> palisade.v1.Grant
-	2,  // 36: palisade.v1.Agent.Attach:input_type -> palisade.v1.AttachRequest
-	8,  // 37: palisade.v1.Agent.Update:input_type -> palisade.v1.UpdateRequest
-	10, // 38: palisade.v1.Agent.Detach:input_type -> palisade.v1.DetachRequest
-	12, // 39: palisade.v1.Agent.Finish:input_type -> palisade.v1.FinishRequest
-	14, // 40: palisade.v1.Agent.Unload:input_type -> palisade.v1.UnloadRequest
-	17, // 41: palisade.v1.Agent.List:input_type -> palisade.v1.ListRequest
-	20, // 42: palisade.v1.Agent.Inspect:input_type -> palisade.v1.InspectRequest
-	22, // 43: palisade.v1.Agent.Events:input_type -> palisade.v1.EventsRequest
-	24, // 44: palisade.v1.Agent.Stop:input_type -> palisade.v1.ActRequest
-	24, // 45: palisade.v1.Agent.Freeze:input_type -> palisade.v1.ActRequest
-	24, // 46: palisade.v1.Agent.Isolate:input_type -> palisade.v1.ActRequest
-	24, // 47: palisade.v1.Agent.Release:input_type -> palisade.v1.ActRequest
-	27, // 48: palisade.v1.Agent.Grant:input_type -> palisade.v1.GrantRequest
-	29, // 49: palisade.v1.Agent.Revoke:input_type -> palisade.v1.RevokeRequest
-	5,  // 50: palisade.v1.Agent.Attach:output_type -> palisade.v1.AttachResponse
-	9,  // 51: palisade.v1.Agent.Update:output_type -> palisade.v1.UpdateResponse
-	11, // 52: palisade.v1.Agent.Detach:output_type -> palisade.v1.DetachResponse
-	13, // 53: palisade.v1.Agent.Finish:output_type -> palisade.v1.FinishResponse
-	15, // 54: palisade.v1.Agent.Unload:output_type -> palisade.v1.UnloadResponse
-	18, // 55: palisade.v1.Agent.List:output_type -> palisade.v1.ListResponse
-	21, // 56: palisade.v1.Agent.Inspect:output_type -> palisade.v1.InspectResponse
-	23, // 57: palisade.v1.Agent.Events:output_type -> palisade.v1.EventsResponse
-	25, // 58: palisade.v1.Agent.Stop:output_type -> palisade.v1.ActResponse
-	25, // 59: palisade.v1.Agent.Freeze:output_type -> palisade.v1.ActResponse
-	25, // 60: palisade.v1.Agent.Isolate:output_type -> palisade.v1.ActResponse
-	25, // 61: palisade.v1.Agent.Release:output_type -> palisade.v1.ActResponse
-	28, // 62: palisade.v1.Agent.Grant:output_type -> palisade.v1.GrantResponse
-	30, // 63: palisade.v1.Agent.Revoke:output_type -> palisade.v1.RevokeResponse
-	50, // [50:64] is the sub-list for method output_type
-	36, // [36:50] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	0,  // 1: palisade.v1.PrepareRequest.policy:type_name -> palisade.v1.PolicySource
+	0,  // 2: palisade.v1.AttachRequest.policy:type_name -> palisade.v1.PolicySource
+	33, // 3: palisade.v1.AttachRequest.labels:type_name -> palisade.v1.AttachRequest.LabelsEntry
+	5,  // 4: palisade.v1.AttachRequest.links:type_name -> palisade.v1.LinkSpec
+	37, // 5: palisade.v1.AttachRequest.wait:type_name -> google.protobuf.Duration
+	6,  // 6: palisade.v1.AttachRequest.launch:type_name -> palisade.v1.Launch
+	8,  // 7: palisade.v1.AttachResponse.sandbox:type_name -> palisade.v1.SandboxStatus
+	38, // 8: palisade.v1.SandboxStatus.sandbox:type_name -> palisade.v1.Sandbox
+	39, // 9: palisade.v1.SandboxStatus.manifest:type_name -> palisade.v1.Manifest
+	40, // 10: palisade.v1.SandboxStatus.started:type_name -> google.protobuf.Timestamp
+	5,  // 11: palisade.v1.SandboxStatus.links:type_name -> palisade.v1.LinkSpec
+	28, // 12: palisade.v1.SandboxStatus.grants:type_name -> palisade.v1.Grant
+	9,  // 13: palisade.v1.SandboxStatus.budgets:type_name -> palisade.v1.Budget
+	41, // 14: palisade.v1.SandboxStatus.totals:type_name -> palisade.v1.Totals
+	0,  // 15: palisade.v1.UpdateRequest.policy:type_name -> palisade.v1.PolicySource
+	34, // 16: palisade.v1.UpdateRequest.labels:type_name -> palisade.v1.UpdateRequest.LabelsEntry
+	8,  // 17: palisade.v1.UpdateResponse.sandbox:type_name -> palisade.v1.SandboxStatus
+	35, // 18: palisade.v1.Selector.labels:type_name -> palisade.v1.Selector.LabelsEntry
+	18, // 19: palisade.v1.ListRequest.selector:type_name -> palisade.v1.Selector
+	8,  // 20: palisade.v1.ListResponse.sandboxes:type_name -> palisade.v1.SandboxStatus
+	21, // 21: palisade.v1.ListResponse.holds:type_name -> palisade.v1.Hold
+	42, // 22: palisade.v1.Hold.action:type_name -> palisade.v1.ChangeKind
+	18, // 23: palisade.v1.Hold.selector:type_name -> palisade.v1.Selector
+	43, // 24: palisade.v1.Hold.caller:type_name -> palisade.v1.Caller
+	40, // 25: palisade.v1.Hold.since:type_name -> google.protobuf.Timestamp
+	8,  // 26: palisade.v1.InspectResponse.sandbox:type_name -> palisade.v1.SandboxStatus
+	36, // 27: palisade.v1.InspectResponse.resolved:type_name -> palisade.v1.InspectResponse.ResolvedEntry
+	18, // 28: palisade.v1.EventsRequest.selector:type_name -> palisade.v1.Selector
+	40, // 29: palisade.v1.EventsRequest.since:type_name -> google.protobuf.Timestamp
+	44, // 30: palisade.v1.EventsResponse.events:type_name -> palisade.v1.Event
+	18, // 31: palisade.v1.ActRequest.selector:type_name -> palisade.v1.Selector
+	21, // 32: palisade.v1.ActResponse.lifted:type_name -> palisade.v1.Hold
+	40, // 33: palisade.v1.Grant.expires:type_name -> google.protobuf.Timestamp
+	28, // 34: palisade.v1.GrantRequest.grant:type_name -> palisade.v1.Grant
+	37, // 35: palisade.v1.GrantRequest.duration:type_name -> google.protobuf.Duration
+	28, // 36: palisade.v1.GrantResponse.grant:type_name -> palisade.v1.Grant
+	2,  // 37: palisade.v1.Agent.Prepare:input_type -> palisade.v1.PrepareRequest
+	4,  // 38: palisade.v1.Agent.Attach:input_type -> palisade.v1.AttachRequest
+	10, // 39: palisade.v1.Agent.Update:input_type -> palisade.v1.UpdateRequest
+	12, // 40: palisade.v1.Agent.Detach:input_type -> palisade.v1.DetachRequest
+	14, // 41: palisade.v1.Agent.Finish:input_type -> palisade.v1.FinishRequest
+	16, // 42: palisade.v1.Agent.Unload:input_type -> palisade.v1.UnloadRequest
+	19, // 43: palisade.v1.Agent.List:input_type -> palisade.v1.ListRequest
+	22, // 44: palisade.v1.Agent.Inspect:input_type -> palisade.v1.InspectRequest
+	24, // 45: palisade.v1.Agent.Events:input_type -> palisade.v1.EventsRequest
+	26, // 46: palisade.v1.Agent.Stop:input_type -> palisade.v1.ActRequest
+	26, // 47: palisade.v1.Agent.Freeze:input_type -> palisade.v1.ActRequest
+	26, // 48: palisade.v1.Agent.Isolate:input_type -> palisade.v1.ActRequest
+	26, // 49: palisade.v1.Agent.Release:input_type -> palisade.v1.ActRequest
+	29, // 50: palisade.v1.Agent.Grant:input_type -> palisade.v1.GrantRequest
+	31, // 51: palisade.v1.Agent.Revoke:input_type -> palisade.v1.RevokeRequest
+	3,  // 52: palisade.v1.Agent.Prepare:output_type -> palisade.v1.PrepareResponse
+	7,  // 53: palisade.v1.Agent.Attach:output_type -> palisade.v1.AttachResponse
+	11, // 54: palisade.v1.Agent.Update:output_type -> palisade.v1.UpdateResponse
+	13, // 55: palisade.v1.Agent.Detach:output_type -> palisade.v1.DetachResponse
+	15, // 56: palisade.v1.Agent.Finish:output_type -> palisade.v1.FinishResponse
+	17, // 57: palisade.v1.Agent.Unload:output_type -> palisade.v1.UnloadResponse
+	20, // 58: palisade.v1.Agent.List:output_type -> palisade.v1.ListResponse
+	23, // 59: palisade.v1.Agent.Inspect:output_type -> palisade.v1.InspectResponse
+	25, // 60: palisade.v1.Agent.Events:output_type -> palisade.v1.EventsResponse
+	27, // 61: palisade.v1.Agent.Stop:output_type -> palisade.v1.ActResponse
+	27, // 62: palisade.v1.Agent.Freeze:output_type -> palisade.v1.ActResponse
+	27, // 63: palisade.v1.Agent.Isolate:output_type -> palisade.v1.ActResponse
+	27, // 64: palisade.v1.Agent.Release:output_type -> palisade.v1.ActResponse
+	30, // 65: palisade.v1.Agent.Grant:output_type -> palisade.v1.GrantResponse
+	32, // 66: palisade.v1.Agent.Revoke:output_type -> palisade.v1.RevokeResponse
+	52, // [52:67] is the sub-list for method output_type
+	37, // [37:52] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_api_control_proto_init() }
@@ -2428,7 +2577,7 @@ func file_api_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_control_proto_rawDesc), len(file_api_control_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   35,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -33,6 +33,8 @@ const (
 // reflection-formatted method names, remove the leading slash and convert the remaining slash to a
 // period.
 const (
+	// AgentPrepareProcedure is the fully-qualified name of the Agent's Prepare RPC.
+	AgentPrepareProcedure = "/palisade.v1.Agent/Prepare"
 	// AgentAttachProcedure is the fully-qualified name of the Agent's Attach RPC.
 	AgentAttachProcedure = "/palisade.v1.Agent/Attach"
 	// AgentUpdateProcedure is the fully-qualified name of the Agent's Update RPC.
@@ -65,6 +67,9 @@ const (
 
 // AgentClient is a client for the palisade.v1.Agent service.
 type AgentClient interface {
+	// Prepare checks a policy and chooses resolvers as Attach would, and changes nothing.
+	// A launcher needs both before it builds a sandbox.
+	Prepare(context.Context, *api.PrepareRequest) (*api.PrepareResponse, error)
 	// Attach puts processes and links under a policy. Repeating a request changes
 	// nothing; another request with a live sandbox's ID is ALREADY_EXISTS.
 	Attach(context.Context, *api.AttachRequest) (*api.AttachResponse, error)
@@ -107,6 +112,12 @@ func NewAgentClient(httpClient connect.HTTPClient, baseURL string, opts ...conne
 	baseURL = strings.TrimRight(baseURL, "/")
 	agentMethods := api.File_api_control_proto.Services().ByName("Agent").Methods()
 	return &agentClient{
+		prepare: connect.NewClient[api.PrepareRequest, api.PrepareResponse](
+			httpClient,
+			baseURL+AgentPrepareProcedure,
+			connect.WithSchema(agentMethods.ByName("Prepare")),
+			connect.WithClientOptions(opts...),
+		),
 		attach: connect.NewClient[api.AttachRequest, api.AttachResponse](
 			httpClient,
 			baseURL+AgentAttachProcedure,
@@ -196,6 +207,7 @@ func NewAgentClient(httpClient connect.HTTPClient, baseURL string, opts ...conne
 
 // agentClient implements AgentClient.
 type agentClient struct {
+	prepare *connect.Client[api.PrepareRequest, api.PrepareResponse]
 	attach  *connect.Client[api.AttachRequest, api.AttachResponse]
 	update  *connect.Client[api.UpdateRequest, api.UpdateResponse]
 	detach  *connect.Client[api.DetachRequest, api.DetachResponse]
@@ -210,6 +222,15 @@ type agentClient struct {
 	release *connect.Client[api.ActRequest, api.ActResponse]
 	grant   *connect.Client[api.GrantRequest, api.GrantResponse]
 	revoke  *connect.Client[api.RevokeRequest, api.RevokeResponse]
+}
+
+// Prepare calls palisade.v1.Agent.Prepare.
+func (c *agentClient) Prepare(ctx context.Context, req *api.PrepareRequest) (*api.PrepareResponse, error) {
+	response, err := c.prepare.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // Attach calls palisade.v1.Agent.Attach.
@@ -336,6 +357,9 @@ func (c *agentClient) Revoke(ctx context.Context, req *api.RevokeRequest) (*api.
 
 // AgentHandler is an implementation of the palisade.v1.Agent service.
 type AgentHandler interface {
+	// Prepare checks a policy and chooses resolvers as Attach would, and changes nothing.
+	// A launcher needs both before it builds a sandbox.
+	Prepare(context.Context, *api.PrepareRequest) (*api.PrepareResponse, error)
 	// Attach puts processes and links under a policy. Repeating a request changes
 	// nothing; another request with a live sandbox's ID is ALREADY_EXISTS.
 	Attach(context.Context, *api.AttachRequest) (*api.AttachResponse, error)
@@ -374,6 +398,12 @@ type AgentHandler interface {
 // and JSON codecs. They also support gzip compression.
 func NewAgentHandler(svc AgentHandler, opts ...connect.HandlerOption) (string, http.Handler) {
 	agentMethods := api.File_api_control_proto.Services().ByName("Agent").Methods()
+	agentPrepareHandler := connect.NewUnaryHandlerSimple(
+		AgentPrepareProcedure,
+		svc.Prepare,
+		connect.WithSchema(agentMethods.ByName("Prepare")),
+		connect.WithHandlerOptions(opts...),
+	)
 	agentAttachHandler := connect.NewUnaryHandlerSimple(
 		AgentAttachProcedure,
 		svc.Attach,
@@ -460,6 +490,8 @@ func NewAgentHandler(svc AgentHandler, opts ...connect.HandlerOption) (string, h
 	)
 	return "/palisade.v1.Agent/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
+		case AgentPrepareProcedure:
+			agentPrepareHandler.ServeHTTP(w, r)
 		case AgentAttachProcedure:
 			agentAttachHandler.ServeHTTP(w, r)
 		case AgentUpdateProcedure:
@@ -496,6 +528,10 @@ func NewAgentHandler(svc AgentHandler, opts ...connect.HandlerOption) (string, h
 
 // UnimplementedAgentHandler returns CodeUnimplemented from all methods.
 type UnimplementedAgentHandler struct{}
+
+func (UnimplementedAgentHandler) Prepare(context.Context, *api.PrepareRequest) (*api.PrepareResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("palisade.v1.Agent.Prepare is not implemented"))
+}
 
 func (UnimplementedAgentHandler) Attach(context.Context, *api.AttachRequest) (*api.AttachResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("palisade.v1.Agent.Attach is not implemented"))

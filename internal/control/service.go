@@ -10,6 +10,7 @@ import (
 // Service is the control API, as an agent in this process or in another gives it.
 // Its errors are Connect errors, whose codes mean what docs/api.md says.
 type Service interface {
+	Prepare(context.Context, *api.PrepareRequest) (*api.PrepareResponse, error)
 	Attach(context.Context, *api.AttachRequest) (*api.AttachResponse, error)
 	Update(context.Context, *api.UpdateRequest) (*api.UpdateResponse, error)
 	Detach(context.Context, *api.DetachRequest) (*api.DetachResponse, error)
