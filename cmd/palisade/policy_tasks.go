@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/palisade-sandbox/palisade/api"
-	"github.com/palisade-sandbox/palisade/internal/guest"
+	"github.com/palisade-sandbox/palisade/internal/resolve"
 	"github.com/palisade-sandbox/palisade/internal/table"
 	"github.com/palisade-sandbox/palisade/policies"
 )
@@ -70,14 +70,18 @@ func (a *answer) resolve(root string) (string, map[string]string, error) {
 		_, err := os.Lstat(path.Join(root, name))
 		return errors.Is(err, fs.ErrPermission)
 	}
+	found, err := resolve.In(root, append([]string{a.Target}, a.policy.Prefixes()...))
+	if err != nil {
+		return "", nil, err
+	}
 	prefixes := map[string]string{}
 	var unseen []string
 	for _, prefix := range a.policy.Prefixes() {
-		if prefixes[prefix] = guest.Resolve(root, prefix); hidden(prefixes[prefix]) {
+		if prefixes[prefix] = found.Paths[prefix]; hidden(prefixes[prefix]) {
 			unseen = append(unseen, prefix)
 		}
 	}
-	name := guest.Resolve(root, a.Target)
+	name := found.Paths[a.Target]
 	if hidden(name) {
 		unseen = slices.Insert(unseen, 0, name)
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/enforcer"
+	"github.com/palisade-sandbox/palisade/internal/resolve"
 	"github.com/palisade-sandbox/palisade/internal/table"
 	"github.com/palisade-sandbox/palisade/internal/wire"
 )
@@ -78,8 +79,7 @@ func (s *session) handle(message *api.HostMessage) error {
 	case s.setup == nil && message.GetSetup() != nil:
 		return s.setUp(message.GetSetup())
 	case preparing && message.GetResolve() != nil:
-		s.out <- &api.GuestMessage{Body: &api.GuestMessage_Resolved_{Resolved: resolveAll(message.GetResolve().Paths)}}
-		return nil
+		return s.resolve(texts(message.GetResolve().Paths))
 	case preparing && s.kernel != nil && s.monitor == nil && message.GetTablePart() != nil:
 		return s.addTablePart(message.GetTablePart())
 	case preparing && message.GetStart() != nil:
@@ -112,8 +112,10 @@ func (s *session) setUp(setup *api.HostMessage_Setup) error {
 	if err := configureNetwork(setup.Link); err != nil {
 		return err
 	}
-	passwd, _ := os.ReadFile("/etc/passwd") // a root need not have one
-	ready := &api.GuestMessage_Ready{Users: userNames(string(passwd))}
+	ready := &api.GuestMessage_Ready{Users: map[uint32][]byte{}}
+	for uid, name := range resolve.Users("/") {
+		ready.Users[uid] = []byte(name)
+	}
 	if s.vm {
 		var err error
 		if s.kernel, err = newEnforcer(); err != nil {
@@ -122,6 +124,23 @@ func (s *session) setUp(setup *api.HostMessage_Setup) error {
 	}
 	ready.ClockUnixNano = time.Now().UnixNano()
 	s.out <- &api.GuestMessage{Body: &api.GuestMessage_Ready_{Ready: ready}}
+	return nil
+}
+
+func (s *session) resolve(paths []string) error {
+	found, err := resolve.In("/", paths)
+	if err != nil {
+		return err
+	}
+	result := new(api.GuestMessage_Resolved)
+	for _, written := range paths {
+		answer := &api.GuestMessage_ResolvedPath{Path: []byte(found.Paths[written]), MultiCall: found.MultiCall[written] != ""}
+		for _, link := range found.Links[written] {
+			answer.Links = append(answer.Links, []byte(link))
+		}
+		result.Paths = append(result.Paths, answer)
+	}
+	s.out <- &api.GuestMessage{Body: &api.GuestMessage_Resolved_{Resolved: result}}
 	return nil
 }
 

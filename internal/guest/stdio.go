@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/palisade-sandbox/palisade/api"
+	"github.com/palisade-sandbox/palisade/internal/resolve"
 	"github.com/palisade-sandbox/palisade/internal/wire"
 )
 
@@ -24,7 +25,7 @@ type stdio struct {
 
 // openStdio makes pipes and a terminal that belong to owner, who can then open
 // them again as /dev/stdout and the like.
-func openStdio(start *api.HostMessage_Start, owner user) (*stdio, error) {
+func openStdio(start *api.HostMessage_Start, owner resolve.User) (*stdio, error) {
 	s := new(stdio)
 	for i, wiring := range start.Stdio {
 		var err error
@@ -47,7 +48,7 @@ func openStdio(start *api.HostMessage_Start, owner user) (*stdio, error) {
 			err = fmt.Errorf("unknown wiring %d", wiring)
 		}
 		if err == nil {
-			err = s.theirs[i].Chown(int(owner.uid), int(owner.gid))
+			err = s.theirs[i].Chown(int(owner.UID), int(owner.GID))
 		}
 		if err != nil {
 			return nil, err

@@ -11,6 +11,7 @@ import (
 
 	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/internal/privilege"
+	"github.com/palisade-sandbox/palisade/internal/resolve"
 	"github.com/palisade-sandbox/palisade/internal/wire"
 )
 
@@ -32,7 +33,7 @@ func startWorkload(start *api.HostMessage_Start, streams [wire.Streams]*os.File,
 	// Without these files, numbers still work.
 	passwd, _ := os.ReadFile("/etc/passwd")
 	groups, _ := os.ReadFile("/etc/group")
-	who, userErr := findUser(string(start.User), string(passwd), string(groups))
+	who, userErr := resolve.FindUser(string(start.User), string(passwd), string(groups))
 	w := new(workload)
 	var err error
 	if w.stdio, err = openStdio(start, who); err != nil {
@@ -46,11 +47,11 @@ func startWorkload(start *api.HostMessage_Start, streams [wire.Streams]*os.File,
 	}
 	terminal := w.stdio.master != nil
 	attributes := &syscall.ProcAttr{
-		Env:   environment(texts(start.Env), who.home, terminal),
+		Env:   environment(texts(start.Env), who.Home, terminal),
 		Files: w.stdio.descriptors(),
 		Sys: &syscall.SysProcAttr{
 			Setsid: true, Setctty: terminal,
-			Credential:  &syscall.Credential{Uid: who.uid, Gid: who.gid, Groups: who.groups},
+			Credential:  &syscall.Credential{Uid: who.UID, Gid: who.GID, Groups: who.Groups},
 			UseCgroupFD: confine.inCgroup, CgroupFD: wire.CgroupFD,
 		},
 	}

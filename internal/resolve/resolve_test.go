@@ -1,10 +1,12 @@
-package guest
+package resolve
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -32,6 +34,46 @@ func makeTree(t *testing.T, entries ...string) string {
 	return root
 }
 
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func in(t *testing.T, root string, paths ...string) Resolution {
+	t.Helper()
+	result, err := In(root, paths)
+	check(t, err)
+	return result
+}
+
+func TestLinksAreListed(t *testing.T) {
+	root := makeTree(t, "bin -> usr/bin", "usr/bin/sh -> dash")
+	if got := in(t, root, "/bin/sh", "/usr").Links; len(got) != 1 || !slices.Equal(got["/bin/sh"], []string{"/bin", "/usr/bin/sh"}) {
+		t.Errorf("got %v", got)
+	}
+}
+
+// With /proc as the root, its links lie under other names.
+func TestMagicLinksStay(t *testing.T) {
+	name := fmt.Sprintf("/%d/root/etc", os.Getpid())
+	if got := in(t, "/proc", name); got.Paths[name] != name || len(got.Links) > 0 {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestInRefuses(t *testing.T) {
+	deep := strings.Repeat("a/", 2000)
+	root := makeTree(t, "x -> /"+deep)
+	if _, err := In(root, slices.Repeat([]string{"/x"}, 100)); !errors.Is(err, errTangled) {
+		t.Errorf("a tangle: %v", err)
+	}
+	if _, err := In(root+"/missing", nil); !errors.Is(err, os.ErrNotExist) {
+		t.Errorf("no root: %v", err)
+	}
+}
+
 func TestResolve(t *testing.T) {
 	root := makeTree(t, "usr/bin/busybox", "usr/bin/python3.11", "bin -> usr/bin", "usr/bin/nc -> /bin/busybox",
 		"usr/bin/python3 -> python3.11", "var/run -> ../../../run", "loop -> loop",
@@ -53,8 +95,9 @@ func TestResolve(t *testing.T) {
 		{"/loop/x", "/loop/x", false},
 		{"/etc/mtab", "/proc/self/mounts", false},
 	} {
-		got := Resolve(root, test.written)
-		if multiCall := isMultiCall(root, test.written, got); got != test.want || multiCall != test.multiCall {
+		result := in(t, root, test.written)
+		got := result.Paths[test.written]
+		if _, multiCall := result.MultiCall[test.written]; got != test.want || multiCall != test.multiCall {
 			t.Errorf("%s: got %s, %t; want %s, %t", test.written, got, multiCall, test.want, test.multiCall)
 		}
 	}
@@ -91,7 +134,7 @@ func TestResolveAgreesWithTheKernel(t *testing.T) {
 			}
 			want, err := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", fd))
 			_ = unix.Close(fd)
-			if got := filepath.Join(root, Resolve(root, name)); err != nil || got != want {
+			if got := filepath.Join(root, in(t, root, name).Paths[name]); err != nil || got != want {
 				t.Fatalf("%s in %q: got %s, want %s (%v)", name, entries, got, want, err)
 			}
 			compared++

@@ -1,4 +1,4 @@
-package guest
+package resolve
 
 import (
 	"cmp"
@@ -7,63 +7,75 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/palisade-sandbox/palisade/internal/wire"
 )
 
-// user is who the workload runs as.
-type user struct {
-	uid, gid uint32
-	groups   []uint32
-	home     string
+// Limits on what Users returns, and on what it reads.
+const (
+	MaxUsers       = 4096
+	MaxUserName    = 64
+	maxPasswdBytes = 1 << 20
+)
+
+// User is who a workload runs as.
+type User struct {
+	UID, GID uint32
+	Groups   []uint32
+	Home     string
 }
 
-// findUser reads USER[:GROUP], given the text of /etc/passwd and /etc/group. A
+// FindUser reads USER[:GROUP], given the text of /etc/passwd and /etc/group. A
 // user ID that isn't listed gets the group of the same number. With GROUP given,
 // there are no supplementary groups.
-func findUser(spec, passwd, groups string) (user, error) {
+func FindUser(spec, passwd, groups string) (User, error) {
 	name, group, hasGroup := strings.Cut(cmp.Or(spec, "0"), ":")
 	if name == "" || hasGroup && group == "" {
-		return user{}, fmt.Errorf("user %q is not USER or USER:GROUP", spec)
+		return User{}, fmt.Errorf("user %q is not USER or USER:GROUP", spec)
 	}
 	id, isNumber := parseID(name)
-	found, listed := user{uid: id, gid: id, home: "/"}, ""
+	found, listed := User{UID: id, GID: id, Home: "/"}, ""
 	for _, fields := range records(passwd, 6) {
 		uid, uidOK := parseID(fields[2])
 		gid, gidOK := parseID(fields[3])
 		if uidOK && gidOK && (isNumber && uid == id || !isNumber && fields[0] == name) {
-			found, listed = user{uid: uid, gid: gid, home: cmp.Or(fields[5], "/")}, fields[0]
+			found, listed = User{UID: uid, GID: gid, Home: cmp.Or(fields[5], "/")}, fields[0]
 			break
 		}
 	}
 	if !isNumber && listed == "" {
-		return user{}, fmt.Errorf("no user %q in the sandbox's /etc/passwd; give a number instead", name)
+		return User{}, fmt.Errorf("no user %q in the sandbox's /etc/passwd; give a number instead", name)
 	}
 	if gid, ok := parseID(group); ok {
-		found.gid = gid
+		found.GID = gid
 		return found, nil
 	}
 	for _, fields := range records(groups, 4) {
 		switch gid, ok := parseID(fields[2]); {
 		case ok && hasGroup && fields[0] == group:
-			found.gid = gid
+			found.GID = gid
 			return found, nil
 		case ok && !hasGroup && listed != "" && slices.Contains(strings.Split(fields[3], ","), listed):
-			found.groups = append(found.groups, gid)
+			found.Groups = append(found.Groups, gid)
 		}
 	}
 	if hasGroup {
-		return user{}, fmt.Errorf("no group %q in the sandbox's /etc/group; give a number instead", group)
+		return User{}, fmt.Errorf("no group %q in the sandbox's /etc/group; give a number instead", group)
 	}
 	return found, nil
 }
 
-// userNames maps each user ID in the text of /etc/passwd to its first name.
-func userNames(passwd string) map[uint32][]byte {
-	names := map[uint32][]byte{}
-	for _, fields := range records(passwd, 6) {
-		if uid, ok := parseID(fields[2]); ok && names[uid] == nil && len(fields[0]) <= wire.MaxUserName && len(names) < wire.MaxUsers {
-			names[uid] = []byte(fields[0])
+// Users maps each user ID in root's /etc/passwd to its first name, within the
+// limits above. A root need not have that file.
+func Users(root string) map[uint32]string {
+	names := map[uint32]string{}
+	t, err := openTree(root)
+	if err != nil {
+		return names
+	}
+	defer t.close()
+	for _, fields := range records(string(t.read("/etc/passwd", maxPasswdBytes)), 6) {
+		uid, ok := parseID(fields[2])
+		if _, seen := names[uid]; ok && !seen && len(fields[0]) <= MaxUserName && len(names) < MaxUsers {
+			names[uid] = strings.Clone(fields[0])
 		}
 	}
 	return names
