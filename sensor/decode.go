@@ -1,6 +1,7 @@
 package sensor
 
 import (
+	"encoding/binary"
 	"fmt"
 	"unsafe"
 
@@ -35,6 +36,7 @@ func decode(raw []byte) (Record, error) {
 			Audited:   flagged(header, bpf.EventsRecordFlagRECORD_AUDITED),
 			Reason:    api.Reason(header.Reason),
 			RuleIndex: header.Rule,
+			PolicyTag: binary.NativeEndian.Uint32(raw[28:]),
 		}
 	}
 	switch bpf.EventsRecordKind(header.Kind) {

@@ -19,13 +19,15 @@ type process struct {
 	pid, parentPID, uid, gid uint32
 	name                     []byte
 
-	// program is set if the process began with an exec that was seen.
+	// program is set if the process began with an exec that was seen, or is older than the sandbox.
 	program *program
 	// origin is the process whose exec started the program: this one, or an
 	// ancestor if this one was forked. It is nil if that exec wasn't seen.
 	origin *process
 	// forked is set if the process runs a program that it inherited.
 	forked bool
+	// unheard is set on a process older than the sandbox, until its first record.
+	unheard bool
 	// parent is who started it, whichever process the kernel has given it to since.
 	parent *process
 
@@ -79,6 +81,9 @@ func (t *processTable) attribute(event *api.Event, prefix string, users map[uint
 // find returns the process that the kernel described, and adds it if it is new.
 func (t *processTable) find(seen *api.Process, prefix string) *process {
 	known := t.byPID[seen.Pid]
+	if known != nil && known.unheard {
+		t.hear(known, seen)
+	}
 	if known != nil && known.startTicks != seen.StartTicks {
 		known = nil // the number was reused, and the exit was lost
 	}
@@ -96,6 +101,10 @@ func (t *processTable) find(seen *api.Process, prefix string) *process {
 	} else {
 		p = newProcess(seen, seen.ExecId, prefix)
 		p.forked, p.origin, p.parent = true, origin, t.forker(seen, origin)
+		// The exec that began an older process's program was never seen.
+		if parent := p.parent; origin == nil && parent != nil && (parent.unheard || parent.execID == seen.ExecId) {
+			p.origin = parent.origin
+		}
 	}
 	p.name = bytes.Clone(seen.Name)
 	t.add(p)

@@ -23,11 +23,15 @@ type processTable struct {
 	bytes       int                 // in their programs
 }
 
-// add enters a running process, and ends any other that had its pid.
-func (t *processTable) add(p *process) {
+func (t *processTable) init() {
 	if t.byPID == nil {
 		t.byPID, t.byExec = map[uint32]*process{}, map[uint64]*process{}
 	}
+}
+
+// add enters a running process, and ends any other that had its pid.
+func (t *processTable) add(p *process) {
+	t.init()
 	p.holds, p.place = 1, t.held.PushBack(p)
 	t.hold(p.parent)
 	if previous := t.byPID[p.pid]; previous != nil {
@@ -35,8 +39,10 @@ func (t *processTable) add(p *process) {
 	}
 	t.byPID[p.pid] = p
 	if p.program != nil {
-		t.byExec[p.execID] = p
 		t.bytes += p.program.size()
+	}
+	if p.program != nil && !p.unheard {
+		t.byExec[p.execID] = p
 	}
 }
 

@@ -149,7 +149,7 @@ func TestIdleOrphanOutlastsChurn(t *testing.T) {
 }
 
 func BenchmarkStreamFileEvent(b *testing.B) {
-	s := NewStream(&api.Sandbox{Id: "box"}, nil, func(*api.Event) {})
+	s := NewStream(&api.Sandbox{Id: "box"}, func(*api.Event) {})
 	for i := range uint64(4) {
 		s.Guest(execEvent(task{uint32(i) + 2, uint32(i) + 1, i, i}, i+1, "/bin/sh"))
 	}

@@ -4,6 +4,7 @@ package sensor
 
 import (
 	"crypto/rand"
+	"crypto/sha256"
 	"encoding/hex"
 	"maps"
 	"slices"
@@ -16,59 +17,66 @@ import (
 	"github.com/palisade-sandbox/palisade/api"
 )
 
-// maxGuestLag is how far in the past a guest may date an event.
-const maxGuestLag = int64(time.Minute)
-
 // Stream joins what the host and a guest report about one sandbox into one
 // series of attributed events. It is safe for concurrent use.
 type Stream struct {
-	id      *api.Sandbox
-	rules   []string
 	deliver func(*api.Event)
 	now     func() int64
 
-	mu          sync.Mutex // guards what follows, and is held across deliver
-	host, guest source
-	users       map[uint32]string
-	guestOffset int64
-	guestSynced bool
-	totals      *api.Totals
-	ended       bool
+	mu             sync.Mutex   // guards what follows, and is held across deliver
+	id             *api.Sandbox // replaced, never changed; nil in an agent's stream
+	policies       []*policy    // least recently used first
+	host, guest    source
+	users          map[uint32]string
+	guestClock     guestClock
+	totals         *api.Totals
+	started, ended bool
 }
 
 // source is what a Stream keeps for each kernel.
 type source struct {
-	kind      api.Source
-	prefix    string // starts the identifiers of events and processes
-	sequence  uint64
-	lastTime  int64
-	ledger    ledger
-	processes processTable
+	kind api.Source
+	// eventPrefix starts uids. It is drawn anew for each Stream, a restored one
+	// too, as a crash can make a sandbox use a sequence number twice.
+	eventPrefix string
+	// processPrefix starts the identifiers of processes, which outlast a restart.
+	processPrefix string
+
+	sequence, offset uint64
+	lastTime         int64
+	ledger           ledger
+	processes        processTable
 }
 
-// NewStream returns the stream of the sandbox id. rules maps a verdict's rule
-// index to its text.
+// NewStream returns the stream of the sandbox id. No other sandbox, on any
+// host, may have had both its ID and its instance, unless that is empty.
 //
 // deliver is called for one event at a time, in order, and must not call the
 // stream. It may keep an event but not change it, as events share memory.
-func NewStream(id *api.Sandbox, rules []string, deliver func(*api.Event)) *Stream {
-	// Sandbox IDs can be reused, so identifiers start with a random number.
+func NewStream(id *api.Sandbox, deliver func(*api.Event)) *Stream {
 	var random [12]byte
 	_, _ = rand.Read(random[:]) // never fails
-	prefix := hex.EncodeToString(random[:])
-
+	events := hex.EncodeToString(random[:])
+	processes := events
+	if id.GetInstance() != "" {
+		sum := sha256.Sum256([]byte(id.Id + "\x00" + id.Instance))
+		processes = hex.EncodeToString(sum[:len(random)])
+	}
 	s := &Stream{
 		id:      proto.CloneOf(id),
-		rules:   slices.Clone(rules),
 		deliver: deliver,
 		now:     func() int64 { return time.Now().UnixNano() },
-		host:    source{kind: api.Source_SOURCE_HOST, prefix: prefix + "-h"},
-		guest:   source{kind: api.Source_SOURCE_GUEST, prefix: prefix + "-g"},
+		host:    source{kind: api.Source_SOURCE_HOST, eventPrefix: events + "-h", processPrefix: processes + "-h"},
+		guest:   source{kind: api.Source_SOURCE_GUEST, eventPrefix: events + "-g", processPrefix: processes + "-g"},
 		totals:  &api.Totals{},
 	}
 	s.guest.lastTime = s.now()
 	return s
 }
+
+// NewAgentStream returns a stream for events about the agent itself. They have
+// neither a sandbox nor a sequence number.
+func NewAgentStream(deliver func(*api.Event)) *Stream { return NewStream(nil, deliver) }
 
 // SetUsers gives the names of the sandbox's users, by uid. Past 4,096 users
 // those with the highest uids get no name, nor does one of over 64 bytes.
@@ -87,56 +95,100 @@ func (s *Stream) SetUsers(names map[uint32]string) {
 	s.users = users
 }
 
-// SyncGuestClock records that the guest's wall clock reads guestUnixNano now.
-// Until it is called, a guest's events are dated by their arrival.
-func (s *Stream) SyncGuestClock(guestUnixNano int64) {
+// Know tells of host processes that are older than the sandbox, parents first,
+// so that their events have a program and ancestors. The first event with such
+// a PID is taken to be that process's. A PID that the stream already knows is
+// passed over.
+func (s *Stream) Know(processes []*api.Process) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.guestOffset, s.guestSynced = s.now()-guestUnixNano, true
+	for _, p := range processes {
+		if p != nil && !s.ended {
+			s.host.processes.know(p, s.host.processPrefix)
+		}
+	}
 }
 
-// Host takes over an event from the host's ring, or a Started or Finding that
-// the caller made. An event without a time gets the present one.
+// Host takes over an event from the host's ring, or a Started, Change or
+// Finding that the caller made. An event without a time gets the present one.
+// One whose Offset is set, and not beyond the last, is a repeat and is dropped.
 func (s *Stream) Host(event *api.Event) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if event.GetStarted() == nil && event.GetFinding() == nil {
-		s.host.ledger.received++
+	if !fromKernel(event) || s.host.receive(event.Offset) {
+		s.emit(&s.host, event)
 	}
-	s.emit(&s.host, event)
 }
 
-// Guest takes over an event from a guest, and believes only what a guest's
-// kernel can know. An event that no honest guest would send is discarded: the
-// first gives a finding, and all count as lost.
-func (s *Stream) Guest(untrusted *api.Event) {
-	event, err := sanitize(untrusted)
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.guest.ledger.received++
-	if err != nil {
-		s.reject(err)
-		return
+// fromKernel tells the events that a kernel counts from those that the agent makes.
+func fromKernel(event *api.Event) bool {
+	switch event.Body.(type) {
+	case *api.Event_Started, *api.Event_Ended, *api.Event_Change, *api.Event_Finding:
+		return false
+	default:
+		return true
 	}
-	if s.guestSynced {
-		// The sum may wrap; emit pulls any value back to the present.
-		event.TimeUnixNano = max(untrusted.GetTimeUnixNano()+s.guestOffset, s.now()-maxGuestLag)
-	}
-	s.emit(&s.guest, event)
 }
 
-// End reports loss that is still unreported, sends the last event and returns
-// its totals. After that the stream delivers nothing, so drain the sources and
-// make the final calls to Account first.
-func (s *Stream) End(exitCode int) *api.Totals {
+// receive counts a kernel's record, unless it is a repeat.
+func (from *source) receive(offset uint64) bool {
+	if offset != 0 && offset <= from.offset {
+		return false
+	}
+	from.offset = max(from.offset, offset)
+	from.ledger.received++
+	return true
+}
+
+func (s *Stream) source(kind api.Source) *source {
+	if kind == api.Source_SOURCE_GUEST {
+		return &s.guest
+	}
+	return &s.host
+}
+
+// End reports loss that is still unreported, and sends ended as the last event.
+// It fills in the totals, but for EgressBytes, and returns them. After that the
+// stream delivers nothing, so drain the sources and make the final calls to
+// Account first.
+func (s *Stream) End(ended *api.Ended) *api.Totals {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.reportLoss(&s.guest)
-	s.emit(&s.host, &api.Event{Body: &api.Event_Ended{Ended: &api.Ended{ExitCode: new(int32(exitCode)), Totals: s.totals}}})
-	s.ended = true
-	s.host.processes, s.guest.processes = processTable{}, processTable{}
+	if !s.ended {
+		for _, from := range []*source{&s.host, &s.guest} {
+			from.ledger.expect(from.ledger.due)
+			s.reportLoss(from)
+		}
+		last := &api.Ended{}
+		proto.Merge(last, ended)
+		if last.Totals != nil {
+			s.totals.EgressBytes = last.Totals.EgressBytes
+		}
+		last.Totals = s.totals // emit counts the event itself, and nothing changes them later
+		s.emit(&s.host, &api.Event{Body: &api.Event_Ended{Ended: last}})
+	}
 	return proto.CloneOf(s.totals)
+}
+
+// Totals counts the events so far.
+func (s *Stream) Totals() *api.Totals {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return proto.CloneOf(s.totals)
+}
+
+// Started reports whether the stream has had a Started event.
+func (s *Stream) Started() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.started
+}
+
+// Ended reports whether the stream has had its last event.
+func (s *Stream) Ended() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.ended
 }
 
 // emit attributes an event and delivers it.
@@ -146,8 +198,11 @@ func (s *Stream) emit(from *source, event *api.Event) {
 	}
 	from.sequence++
 	var text [64]byte
-	event.Uid = string(strconv.AppendUint(append(text[:0], from.prefix...), from.sequence, 10))
-	event.Sandbox, event.Source, event.Sequence = s.id, from.kind, from.sequence
+	event.Uid = string(strconv.AppendUint(append(text[:0], from.eventPrefix...), from.sequence, 10))
+	event.Sandbox, event.Source = s.id, from.kind
+	if s.id != nil {
+		event.Sequence = from.sequence
+	}
 
 	// The present wins over order, or a clock set back would freeze all times.
 	now := s.now()
@@ -155,25 +210,26 @@ func (s *Stream) emit(from *source, event *api.Event) {
 		event.TimeUnixNano = now
 	}
 	event.TimeUnixNano = min(max(event.TimeUnixNano, from.lastTime), now)
-	from.lastTime = event.TimeUnixNano
 
-	if verdict := event.Verdict; verdict != nil {
-		verdict.Rule = s.rule(verdict.RuleIndex)
+	if event.Verdict != nil {
+		s.cite(event)
 	}
 	if event.Process != nil {
-		from.processes.attribute(event, from.prefix, s.users)
+		from.processes.attribute(event, from.processPrefix, s.users)
 	}
-	tally(s.totals, event)
+	s.advance(from, event)
 	s.deliver(event)
 }
 
-func (s *Stream) rule(index uint32) string {
-	switch {
-	case uint64(index) < uint64(len(s.rules)):
-		return s.rules[index]
-	case index == 0:
-		return "default"
-	default:
-		return "unknown"
+// advance does what an event does to the stream, whether it is new or replayed.
+func (s *Stream) advance(from *source, event *api.Event) {
+	from.lastTime = event.TimeUnixNano
+	tally(s.totals, event)
+	switch event.Body.(type) {
+	case *api.Event_Started:
+		s.started = true
+	case *api.Event_Ended:
+		s.ended = true
+		s.host.processes, s.guest.processes = processTable{}, processTable{}
 	}
 }

@@ -70,7 +70,7 @@ func TestForbiddenGuestEventsAreCountedAsLost(t *testing.T) {
 	for _, e := range forbiddenEvents() {
 		r.Guest(e)
 	}
-	totals := r.End(0)
+	totals := r.End(nil)
 
 	var codes []string
 	for _, e := range r.events {

@@ -2,6 +2,8 @@ package sensor
 
 import (
 	"fmt"
+	"strings"
+	"time"
 
 	"github.com/palisade-sandbox/palisade/api"
 )
@@ -10,12 +12,27 @@ import (
 // wrap and stay exact in a reader that holds numbers as doubles.
 const maxLost = 1 << 48
 
+// queueTime is how long a record may take from being counted to being queued.
+// A program can be preempted in between.
+const queueTime = int64(time.Second)
+
 // ledger accounts for one kernel's records. Every count is cumulative.
 type ledger struct {
 	received uint64 // reached the stream
 	rejected uint64 // reached it, and were discarded
 	missing  uint64 // known never to reach it
 	reported uint64 // the part of rejected and missing that findings have told of
+
+	// due had been generated at the time dueSince.
+	due      uint64
+	dueSince int64
+}
+
+// expect counts as missing those of the first generated records that haven't been received.
+func (l *ledger) expect(generated uint64) {
+	if generated > l.received {
+		l.missing = max(l.missing, min(generated-l.received, maxLost))
+	}
 }
 
 // Account takes a kernel's running counts of the records that it generated for
@@ -25,34 +42,79 @@ type ledger struct {
 func (s *Stream) Account(src api.Source, generated, dropped uint64, final bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	from := &s.host
-	if src == api.Source_SOURCE_GUEST {
-		from = &s.guest
-	}
+	from := s.source(src)
 	l := &from.ledger
 	l.missing = max(l.missing, min(dropped, maxLost))
-	if final && generated > l.received {
-		l.missing = max(l.missing, min(generated-l.received, maxLost))
+	if final {
+		l.expect(generated)
 	}
 	s.reportLoss(from)
 }
 
-func (s *Stream) reportLoss(from *source) {
+// AccountSynced finds records that a kernel queued and the stream never got, as
+// after a crash that lost what was not yet stored. The caller reads generated,
+// calls Ring.Sync, and then this, and does so regularly.
+//
+// A record is counted just before it is queued, so a shortfall is only reported
+// if it is still there at a call a second or more later, or at End. Records that
+// arrive meanwhile hide it, until the sandbox is quiet for a moment or ends.
+func (s *Stream) AccountSynced(src api.Source, generated uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	from, now := s.source(src), s.now()
 	l := &from.ledger
-	lost := l.missing + l.rejected - l.reported
-	if lost == 0 {
+	if waited := now - l.dueSince; waited >= 0 && waited < queueTime {
+		return
+	} else if waited > 0 {
+		l.expect(l.due)
+	}
+	l.due, l.dueSince = generated, now
+	s.reportLoss(from)
+}
+
+// Lost reports that n events were lost after the stream had delivered them.
+// cause says why, in words.
+func (s *Stream) Lost(n uint64, cause string) {
+	if n == 0 {
 		return
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.find(&api.Finding{
+		Kind:   api.FindingKind_FINDING_KIND_LOSS,
+		Detail: fmt.Sprintf("lost %d of the recorded events: %s", n, strings.ToValidUTF8(cause, "?")),
+		Lost:   min(n, maxLost),
+	})
+}
+
+func (s *Stream) reportLoss(from *source) {
+	l := &from.ledger
+	// After a replay, findings can have told of more than the ledger has yet found again.
+	if l.missing+l.rejected <= l.reported {
+		return
+	}
+	lost := l.missing + l.rejected - l.reported
 	l.reported += lost
+	s.find(&api.Finding{Kind: api.FindingKind_FINDING_KIND_LOSS, Detail: lossDetail(from, lost), Lost: lost})
+}
+
+// lossDetail is also how replayLoss tells whose loss a stored finding reports,
+// so its words are part of the stored format.
+func lossDetail(from *source, lost uint64) string {
 	kernel := "host"
 	if from.kind == api.Source_SOURCE_GUEST {
 		kernel = "guest"
 	}
-	s.find(&api.Finding{
-		Kind:   api.FindingKind_FINDING_KIND_LOSS,
-		Detail: fmt.Sprintf("lost %d of the %s's events", lost, kernel),
-		Lost:   lost,
-	})
+	return fmt.Sprintf("lost %d of the %s's events", lost, kernel)
+}
+
+// replayLoss keeps the loss that a stored finding told of from being told again.
+func (s *Stream) replayLoss(finding *api.Finding) {
+	for _, from := range []*source{&s.host, &s.guest} {
+		if finding.GetLost() > 0 && finding.Detail == lossDetail(from, finding.Lost) {
+			from.ledger.reported += finding.Lost
+		}
+	}
 }
 
 // reject counts a discarded guest event. Only the first gets a finding of its

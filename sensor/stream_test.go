@@ -23,7 +23,8 @@ type streamRig struct {
 func newStreamRig() *streamRig {
 	r := &streamRig{clock: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC).UnixNano()}
 	id := &api.Sandbox{Id: "box", PolicyName: "p", PolicyVersion: "v"}
-	r.Stream = NewStream(id, []string{"default", "p.yaml:4"}, func(e *api.Event) { r.events = append(r.events, e) })
+	r.Stream = NewStream(id, func(e *api.Event) { r.events = append(r.events, e) })
+	r.AddPolicy(7, "p", "v", []string{"default", "p.yaml:4"})
 	r.now = func() int64 { return r.clock }
 	r.guest.lastTime = r.clock
 	return r
@@ -50,7 +51,7 @@ func TestStreamNumbersEachSourceWithoutGaps(t *testing.T) {
 		})
 	}
 	group.Wait()
-	totals := r.End(0)
+	totals := r.End(nil)
 
 	next, uids := map[api.Source]uint64{}, map[string]bool{}
 	for _, e := range r.events {
@@ -73,7 +74,7 @@ func TestStreamNumbersEachSourceWithoutGaps(t *testing.T) {
 func TestStreamNamesRules(t *testing.T) {
 	r := newStreamRig()
 	for index, want := range map[uint32]string{0: "default", 1: "p.yaml:4", 2: "unknown", math.MaxUint32: "unknown"} {
-		r.Guest(readEvent(&api.Verdict{Action: api.Action_ACTION_DENY, RuleIndex: index, Rule: "forged"}))
+		r.Guest(readEvent(&api.Verdict{Action: api.Action_ACTION_DENY, PolicyTag: 7, RuleIndex: index, Rule: "forged"}))
 		if got := r.last().Verdict.Rule; got != want {
 			t.Errorf("rule %d is %q, want %q", index, got, want)
 		}
@@ -151,11 +152,11 @@ func TestTotals(t *testing.T) {
 	r.Account(api.Source_SOURCE_GUEST, 7, 0, true)
 
 	want := &api.Totals{Events: 7, Denied: 12, Killed: 1, Audited: 1, Findings: 1, Lost: 3}
-	if diff := cmp.Diff(want, r.End(3), protocmp.Transform()); diff != "" {
+	if diff := cmp.Diff(want, r.End(&api.Ended{ExitCode: new(int32(3))}), protocmp.Transform()); diff != "" {
 		t.Error(diff)
 	}
 	r.Host(readEvent(nil))
-	r.End(4)
+	r.End(nil)
 	if diff := cmp.Diff(&api.Ended{ExitCode: new(int32(3)), Totals: want}, r.last().GetEnded(), protocmp.Transform()); diff != "" {
 		t.Errorf("the last event: %s", diff)
 	}

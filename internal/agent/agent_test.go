@@ -155,7 +155,7 @@ func TestOutboxHoldsSendersBackUntilAbandoned(t *testing.T) {
 
 func TestStartEventComesFirstAndEarlyOverflowIsLoss(t *testing.T) {
 	var events []*api.Event
-	r := &reporter{stream: sensor.NewStream(&api.Sandbox{Id: "s"}, nil, func(e *api.Event) { events = append(events, e) })}
+	r := &reporter{stream: sensor.NewStream(&api.Sandbox{Id: "s"}, func(e *api.Event) { events = append(events, e) })}
 	const generated = maxEarlyEvents + 7
 	for range generated {
 		r.fromHost(&api.Event{Body: &api.Event_Connection{Connection: &api.Connection{}}})

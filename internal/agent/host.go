@@ -33,7 +33,7 @@ func (h *host) listen(failed func(error)) (err error) {
 	h.reporters = map[uint32]*reporter{}
 	h.ringDone = make(chan error, 1)
 	go func() {
-		err := h.ring.Run(h.route)
+		err := h.ring.Run(h.route, nil)
 		if err != nil {
 			failed(err)
 		}

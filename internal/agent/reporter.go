@@ -62,6 +62,6 @@ func (r *reporter) finding(kind api.FindingKind, detail string) {
 
 func (r *reporter) end(exitCode int) {
 	if r.hasStarted() {
-		r.stream.End(exitCode)
+		r.stream.End(&api.Ended{ExitCode: new(int32(exitCode))})
 	}
 }

@@ -45,7 +45,8 @@ func (h *host) newSandbox(spec Spec, f footprint, fail func(error)) (*sandbox, e
 		return nil, err
 	}
 	identity := &api.Sandbox{Id: f.entry.ID(), Labels: spec.Labels, PolicyName: spec.Policy.Name(), PolicyVersion: spec.Policy.Version()}
-	report := &reporter{stream: sensor.NewStream(identity, spec.Policy.Rules(), h.deliver)}
+	report := &reporter{stream: sensor.NewStream(identity, h.deliver)}
+	report.stream.AddPolicy(spec.Policy.Tag(), spec.Policy.Name(), spec.Policy.Version(), spec.Policy.Rules())
 	h.register(kernel.Number(), report)
 	return &sandbox{host: h, spec: spec, footprint: f, kernel: kernel, report: report, fail: fail}, nil
 }

@@ -65,7 +65,7 @@ func (m *monitor) start(out outbox) {
 	m.running.Go(func() {
 		err := m.ring.Run(func(record sensor.Record) {
 			out <- &api.GuestMessage{Body: &api.GuestMessage_Event{Event: record.Event}}
-		})
+		}, nil)
 		if err != nil {
 			out.fail(err)
 		}

@@ -80,7 +80,7 @@ var sharedRecorder = sync.OnceValues(func() (*recorder, error) {
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			r.events[record.Sandbox] = append(r.events[record.Sandbox], record.Event)
-		})
+		}, nil)
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.err = err
@@ -162,7 +162,9 @@ func (s *sandbox) take(t testing.TB) (events []*api.Event) {
 	identity := &api.Sandbox{Id: "test", PolicyName: s.policy.Name(), PolicyVersion: s.policy.Version()}
 	for _, event := range events[:min(len(events), sized(1000, 4))] {
 		// A stream of its own for each, so that none is folded into another.
-		sensor.NewStream(identity, s.policy.Rules(), func(e *api.Event) { ocsftest.Check(t, e) }).Host(event)
+		stream := sensor.NewStream(identity, func(e *api.Event) { ocsftest.Check(t, e) })
+		stream.AddPolicy(s.policy.Tag(), s.policy.Name(), s.policy.Version(), s.policy.Rules())
+		stream.Host(event)
 	}
 	return events
 }

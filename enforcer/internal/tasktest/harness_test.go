@@ -113,7 +113,8 @@ func (s *sandbox) events() []ocsftest.Event {
 	var lines bytes.Buffer
 	exporter := exporters.NewOCSF(&lines)
 	identity := &api.Sandbox{Id: "test", PolicyName: s.policy.Name(), PolicyVersion: s.policy.Version()}
-	stream := sensor.NewStream(identity, s.policy.Rules(), func(event *api.Event) { must(t, exporter.Export(event)) })
+	stream := sensor.NewStream(identity, func(event *api.Event) { must(t, exporter.Export(event)) })
+	stream.AddPolicy(s.policy.Tag(), s.policy.Name(), s.policy.Version(), s.policy.Rules())
 	ring, err := sensor.NewRing(s.enforcer.Events())
 	must(t, err)
 	must(t, ring.Stop())
@@ -127,7 +128,7 @@ func (s *sandbox) events() []ocsftest.Event {
 		}
 		received++
 		stream.Host(record.Event)
-	}))
+	}, nil))
 	counts, err := s.kernel.Counts()
 	must(t, err)
 	if counts != (enforcer.Counts{Generated: received}) {

@@ -86,7 +86,7 @@ func guard(l *link, r rules) {
 	must(b, err)
 	var events uint64
 	ended := make(chan error)
-	go func() { ended <- ring.Run(func(sensor.Record) { events++ }) }()
+	go func() { ended <- ring.Run(func(sensor.Record) { events++ }, nil) }()
 	b.Cleanup(func() {
 		must(b, errors.Join(sandbox.CloseLinks(), ring.Stop(), <-ended))
 		counts, err := sandbox.Counts()
