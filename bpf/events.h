@@ -38,12 +38,35 @@ static __always_inline struct counts *stamp(struct record_header *header)
 	return c;
 }
 
-// The ring's last quarter is kept for denials, so that a flood of allowed actions can't hide one.
-static __always_inline bool has_room(const struct record_header *header)
+// How much of the ring's reserve a sandbox holds, or up to twice that. Races between CPUs make it a little inexact.
+static __always_inline __u64 reserve_held(struct counts *c)
 {
-	if (header->action >= ACTION_DENY)
+	__u64 consumed = bpf_ringbuf_query(&events, BPF_RB_CONS_POS);
+
+	if (consumed >= c->mark) {
+		c->earlier = consumed > c->last ? 0 : c->recent;
+		c->recent = 0;
+		c->mark = bpf_ringbuf_query(&events, BPF_RB_PROD_POS);
+	}
+	return c->earlier + c->recent;
+}
+
+// The ring's last quarter is a reserve. A sandbox may hold half as much of it as is still free, so one that floods
+// always leaves room for the others. Allowed actions get far less, so that they can't hide a denial.
+static __always_inline bool has_room(struct counts *c, const struct record_header *header, __u64 size)
+{
+	__u64 ring = bpf_ringbuf_query(&events, BPF_RB_RING_SIZE);
+	__s64 share = ring - bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) - size;
+
+	if (share >= (__s64)(ring / 4))
 		return true;
-	return bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) < bpf_ringbuf_query(&events, BPF_RB_RING_SIZE) / 4 * 3;
+	if (header->action < ACTION_DENY)
+		share = (share - (__s64)(ring / 8)) >> 3;
+	if ((__s64)reserve_held(c) * 2 > share)
+		return false;
+	__sync_fetch_and_add(&c->recent, size);
+	c->last = bpf_ringbuf_query(&events, BPF_RB_PROD_POS);
+	return true;
 }
 
 // Queues the size bytes that start at header, whose time and number it fills in.
@@ -51,6 +74,6 @@ static __always_inline void emit(struct record_header *header, __u64 size)
 {
 	struct counts *c = stamp(header);
 
-	if (c && (!has_room(header) || bpf_ringbuf_output(&events, header, size, 0)))
+	if (c && (!has_room(c, header, size) || bpf_ringbuf_output(&events, header, size, 0)))
 		__sync_fetch_and_add(&c->dropped, 1);
 }

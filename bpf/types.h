@@ -37,6 +37,7 @@ enum reason {
 	REASON_FIXED_MOUNTS,
 	REASON_KILL_FAILED,
 	REASON_TOO_MANY_TASKS,
+	REASON_PROCESS_LIMIT,
 
 	REASON_WRONG_PORT = 32,
 	REASON_PRIVATE_ADDRESS,
@@ -49,6 +50,9 @@ enum reason {
 	REASON_UNREADABLE_NAME,
 	REASON_BAD_QUERY,
 	REASON_TOO_MANY_NAMES,
+	REASON_ISOLATED,
+	REASON_BYTE_LIMIT,
+	REASON_DEADLINE,
 };
 
 enum record_flag {
@@ -68,13 +72,19 @@ struct record_header {
 	__u8 action; // enum action
 	__u8 reason; // enum reason
 	__u8 flags;  // enum record_flag
-	__u32 reserved;
+	// Names the policy that the rule belongs to; 0 if no policy had a say.
+	__u32 policy_tag;
 };
 
 // A sandbox's records: all that were made, and those that found no room.
 struct counts {
 	__u64 generated;
 	__u64 dropped;
+	// The bytes that it has queued in the ring's reserve, before and after a mark in the ring, and its last place there.
+	__u64 earlier;
+	__u64 recent;
+	__u64 mark;
+	__u64 last;
 };
 
 // Numbered as the API's FileOperation is.

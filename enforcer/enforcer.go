@@ -8,7 +8,9 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/btf"
@@ -19,7 +21,8 @@ import (
 // Options size an Enforcer. The zero value pins nothing and suits a host.
 type Options struct {
 	// PinDir is a directory on a BPF file system, for this Enforcer alone. What
-	// is pinned there stays in force after the process has gone.
+	// is pinned there stays in force after the process has gone, and New adopts
+	// it. Adopted maps keep their sizes.
 	PinDir string
 	// RingBytes is the size of the event ring: a power of two, 16 MiB by default.
 	RingBytes uint32
@@ -35,32 +38,71 @@ type Enforcer struct {
 	shared  bpf.EventsMaps
 	kernel  *btf.Cache
 	lsm     func() error
+	pins    *pinSet
+	ledger  *ebpf.Map
+	epoch   string
+	// upgraded is set by whichever part replaces another build's programs.
+	upgraded atomic.Bool
+	notes    noteSet
+	roster   roster
+	repairs  repairs
 
-	mu         sync.Mutex
-	lastNumber uint32
-	tasks      *taskPrograms
-	network    *networkPrograms
-	closers    []io.Closer
-	undo       []func() error
+	// mu is also held while programs load, as the cache of the kernel's types is not safe for concurrent use.
+	mu      sync.Mutex
+	tasks   *taskPrograms
+	network *networkPrograms
+	closers []io.Closer
+	undo    []func() error
 }
 
-// New creates the event ring. The caller must Close or Unload the Enforcer.
+// New adopts what PinDir holds, or starts afresh. If the pinned programs are another build's, it replaces them
+// with no gap in enforcement. If it fails, they stay in force. The caller must Close or Unload the Enforcer.
 func New(options Options) (*Enforcer, error) {
-	spec, err := bpf.LoadEvents()
+	pins, err := openPins(options.PinDir)
 	if err != nil {
-		return nil, fmt.Errorf("read the embedded maps: %w", err)
+		return nil, err
 	}
-	if options.RingBytes != 0 {
-		spec.Maps["events"].MaxEntries = options.RingBytes
-	}
-	e := &Enforcer{options: options, kernel: btf.NewCache()}
+	e := &Enforcer{options: options, kernel: btf.NewCache(), pins: pins}
 	e.lsm = sync.OnceValue(func() error { return probeLSM(e.kernel) })
-	if err := spec.LoadAndAssign(&e.shared, nil); err != nil {
-		return nil, fmt.Errorf("create the event ring (Palisade must run as root): %w", err)
+	for _, step := range []func() error{e.openLedger, e.openRing, e.adoptNotes, e.adoptSandboxes} {
+		if err := step(); err != nil {
+			return nil, errors.Join(err, e.Close())
+		}
 	}
-	e.keep(&e.shared)
 	return e, nil
 }
+
+func (e *Enforcer) openRing() error {
+	spec, err := bpf.LoadEvents()
+	if err != nil {
+		return fmt.Errorf("read the embedded maps: %w", err)
+	}
+	if e.options.RingBytes != 0 {
+		spec.Maps[bpf.EventsMapEvents].MaxEntries = e.options.RingBytes
+	}
+	if e.shared.Events, err = e.lastingMap(bpf.EventsMapEvents, spec.Maps[bpf.EventsMapEvents]); err != nil {
+		return err
+	}
+	if e.shared.Counts, err = e.lastingMap(bpf.EventsMapCounts, spec.Maps[bpf.EventsMapCounts]); err != nil {
+		return err
+	}
+	ring, err := mapID(e.shared.Events)
+	if err != nil {
+		return fmt.Errorf("identify the event ring: %w", err)
+	}
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return fmt.Errorf("identify this boot: %w", err)
+	}
+	e.epoch = fmt.Sprintf("%s-%d", strings.TrimSpace(string(boot)), ring)
+	return nil
+}
+
+// Upgraded reports whether the pinned programs were another build's, and have been replaced.
+func (e *Enforcer) Upgraded() bool { return e.upgraded.Load() }
+
+// Epoch names the ring. It changes only if the pins were made anew.
+func (e *Enforcer) Epoch() string { return e.epoch }
 
 // Events returns the ring that all programs report through. The Enforcer owns it.
 func (e *Enforcer) Events() *ebpf.Map { return e.shared.Events }
@@ -74,7 +116,7 @@ func (e *Enforcer) Close() error {
 		errs = append(errs, c.Close())
 	}
 	e.closers = nil
-	return errors.Join(errs...)
+	return errors.Join(append(errs, e.pins.Close())...)
 }
 
 // Unload takes all enforcement off, and closes the Enforcer.
@@ -86,12 +128,14 @@ func (e *Enforcer) Unload() error {
 	}
 	e.undo = nil
 	e.mu.Unlock()
-	return errors.Join(append(errs, e.Close())...)
+	return errors.Join(append(errs, e.pins.drop(""), e.Close())...)
 }
 
 // collectionOptions makes an object use the shared maps, and sizes its own
-// definitions of them to match.
+// definitions of them to match. It also applies bpf.Variant.
 func (e *Enforcer) collectionOptions(spec *ebpf.CollectionSpec) *ebpf.CollectionOptions {
+	bpf.Vary(spec)
+	spec.Maps["counts"].MaxEntries = e.shared.Counts.MaxEntries()
 	spec.Maps["events"].MaxEntries = e.shared.Events.MaxEntries()
 	return &ebpf.CollectionOptions{
 		MapReplacements: map[string]*ebpf.Map{"events": e.shared.Events, "counts": e.shared.Counts},

@@ -1,7 +1,12 @@
 package enforcer
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"maps"
+	"slices"
+	"sync"
 
 	"github.com/cilium/ebpf"
 
@@ -23,18 +28,85 @@ type Counts struct {
 	Dropped uint64
 }
 
-// NewSandbox adds a sandbox with no tasks and no links.
-func (e *Enforcer) NewSandbox() (*Sandbox, error) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.lastNumber++
-	if err := e.shared.Counts.Update(e.lastNumber, bpf.EventsCounts{}, ebpf.UpdateNoExist); err != nil {
-		return nil, fmt.Errorf("add a sandbox (the limit is %d): %w", e.shared.Counts.MaxEntries(), err)
-	}
-	return &Sandbox{enforcer: e, number: e.lastNumber}, nil
+// tableSlots is the size of the array of tables, where a sandbox's place is its number modulo that.
+const tableSlots = 8192
+
+// roster has the sandboxes that have not been removed.
+type roster struct {
+	mu         sync.Mutex
+	lastNumber uint32
+	bySlot     map[uint32]*Sandbox
 }
 
-// Number identifies the sandbox in records. An Enforcer never reuses one.
+func (e *Enforcer) adoptSandboxes() error {
+	r := &e.roster
+	r.bySlot = map[uint32]*Sandbox{}
+	if err := e.ledger.Lookup(keyFor(lastNumberKey), &r.lastNumber); err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
+		return fmt.Errorf("read the last sandbox number: %w", err)
+	}
+	var number uint32
+	var counts bpf.EventsCounts
+	entries := e.shared.Counts.Iterate()
+	for entries.Next(&number, &counts) {
+		r.bySlot[number%tableSlots] = &Sandbox{enforcer: e, number: number}
+		r.lastNumber = max(r.lastNumber, number)
+	}
+	if err := entries.Err(); err != nil {
+		return fmt.Errorf("list the pinned sandboxes: %w", err)
+	}
+	return nil
+}
+
+// NewSandbox adds a sandbox with no tasks and no links.
+func (e *Enforcer) NewSandbox() (*Sandbox, error) {
+	r := &e.roster
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	number := r.lastNumber + 1
+	for number%tableSlots == 0 || r.bySlot[number%tableSlots] != nil {
+		number++
+	}
+	if number < r.lastNumber {
+		return nil, errors.New("add a sandbox: all numbers have been used; unload, and start again")
+	}
+	if err := e.ledger.Put(keyFor(lastNumberKey), number); err != nil {
+		return nil, fmt.Errorf("number a sandbox: %w", err)
+	}
+	r.lastNumber = number
+	if err := e.shared.Counts.Update(number, bpf.EventsCounts{}, ebpf.UpdateNoExist); err != nil {
+		return nil, fmt.Errorf("add a sandbox (the limit is %d): %w", e.shared.Counts.MaxEntries(), err)
+	}
+	s := &Sandbox{enforcer: e, number: number}
+	r.bySlot[number%tableSlots] = s
+	return s, nil
+}
+
+// Sandboxes lists those that have not been removed, adopted ones too, in the order of their numbers.
+func (e *Enforcer) Sandboxes() []*Sandbox {
+	e.roster.mu.Lock()
+	defer e.roster.mu.Unlock()
+	return slices.SortedFunc(maps.Values(e.roster.bySlot), func(a, b *Sandbox) int { return cmp.Compare(a.number, b.number) })
+}
+
+// Remove unconfines the sandbox, and frees all that it has in the kernel. Links that were not released stay
+// closed. If it fails or is cut short, the sandbox is still listed, and Remove can be called again.
+func (s *Sandbox) Remove() error {
+	if err := together(s.CloseLinks); err != nil {
+		return fmt.Errorf("remove sandbox %d: %w", s.number, err)
+	}
+	r := &s.enforcer.roster
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err := s.enforcer.shared.Counts.Delete(s.number); err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
+		return fmt.Errorf("remove sandbox %d: %w", s.number, err)
+	}
+	if r.bySlot[s.number%tableSlots] == s {
+		delete(r.bySlot, s.number%tableSlots)
+	}
+	return nil
+}
+
+// Number identifies the sandbox in records. None is used twice in an Epoch.
 func (s *Sandbox) Number() uint32 { return s.number }
 
 // Counts reads the sandbox's counters.

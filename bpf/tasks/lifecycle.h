@@ -100,6 +100,7 @@ int bprm_creds_for_exec(__u64 *ctx)
 }
 
 #define MAX_ARGS_BYTES (64 << 10)
+#define LONG_RECORD (sizeof(struct task_record) + 2 * PATH_BYTES + MAX_ARGS_BYTES)
 
 // Sends the record with arguments that don't fit in scratch. The verifier wants a reservation's size to be constant.
 static __always_inline void send_long(struct scratch *s, __u64 arguments, __u64 len)
@@ -110,9 +111,7 @@ static __always_inline void send_long(struct scratch *s, __u64 arguments, __u64 
 
 	if (!c)
 		return;
-	out = has_room(&s->record.header)
-		      ? bpf_ringbuf_reserve(&events, sizeof(s->record) + 2 * PATH_BYTES + MAX_ARGS_BYTES, 0)
-		      : NULL;
+	out = has_room(c, &s->record.header, LONG_RECORD) ? bpf_ringbuf_reserve(&events, LONG_RECORD, 0) : NULL;
 	if (!out) {
 		__sync_fetch_and_add(&c->dropped, 1);
 		return;

@@ -17,6 +17,10 @@ type DnsCounts struct {
 	_         structs.HostLayout
 	Generated uint64
 	Dropped   uint64
+	Earlier   uint64
+	Recent    uint64
+	Mark      uint64
+	Last      uint64
 }
 
 type DnsGrant struct {
@@ -280,16 +284,16 @@ type DnsNamedRecord struct {
 	Record struct {
 		_      structs.HostLayout
 		Header struct {
-			_        structs.HostLayout
-			Time     uint64
-			Number   uint64
-			Sandbox  uint32
-			Rule     uint32
-			Kind     uint8
-			Action   uint8
-			Reason   uint8
-			Flags    uint8
-			Reserved uint32
+			_         structs.HostLayout
+			Time      uint64
+			Number    uint64
+			Sandbox   uint32
+			Rule      uint32
+			Kind      uint8
+			Action    uint8
+			Reason    uint8
+			Flags     uint8
+			PolicyTag uint32
 		}
 		Flow struct {
 			_     structs.HostLayout

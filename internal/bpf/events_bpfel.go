@@ -26,6 +26,10 @@ type EventsCounts struct {
 	_         structs.HostLayout
 	Generated uint64
 	Dropped   uint64
+	Earlier   uint64
+	Recent    uint64
+	Mark      uint64
+	Last      uint64
 }
 
 type EventsFileOperation uint32
@@ -99,6 +103,7 @@ const (
 	EventsReasonREASON_FIXED_MOUNTS    EventsReason = 11
 	EventsReasonREASON_KILL_FAILED     EventsReason = 12
 	EventsReasonREASON_TOO_MANY_TASKS  EventsReason = 13
+	EventsReasonREASON_PROCESS_LIMIT   EventsReason = 14
 	EventsReasonREASON_WRONG_PORT      EventsReason = 32
 	EventsReasonREASON_PRIVATE_ADDRESS EventsReason = 33
 	EventsReasonREASON_SPOOFED         EventsReason = 34
@@ -110,6 +115,9 @@ const (
 	EventsReasonREASON_UNREADABLE_NAME EventsReason = 40
 	EventsReasonREASON_BAD_QUERY       EventsReason = 41
 	EventsReasonREASON_TOO_MANY_NAMES  EventsReason = 42
+	EventsReasonREASON_ISOLATED        EventsReason = 43
+	EventsReasonREASON_BYTE_LIMIT      EventsReason = 44
+	EventsReasonREASON_DEADLINE        EventsReason = 45
 )
 
 type EventsRecordFlag uint32
@@ -122,16 +130,16 @@ const (
 )
 
 type EventsRecordHeader struct {
-	_        structs.HostLayout
-	Time     uint64
-	Number   uint64
-	Sandbox  uint32
-	Rule     uint32
-	Kind     uint8
-	Action   uint8
-	Reason   uint8
-	Flags    uint8
-	Reserved uint32
+	_         structs.HostLayout
+	Time      uint64
+	Number    uint64
+	Sandbox   uint32
+	Rule      uint32
+	Kind      uint8
+	Action    uint8
+	Reason    uint8
+	Flags     uint8
+	PolicyTag uint32
 }
 
 type EventsRecordKind uint32
