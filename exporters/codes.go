@@ -70,6 +70,9 @@ func eventCode(event *api.Event) (subject, what string) {
 		return "sandbox", "started"
 	case *api.Event_Ended:
 		return "sandbox", "ended"
+	case *api.Event_Change:
+		change := typeOf(body.Change)
+		return change.subject, change.what
 	case *api.Event_Finding:
 		return "finding", findingKinds.of(body.Finding.GetKind())
 	default:
@@ -87,6 +90,7 @@ var (
 	reasons        = newNames[api.Reason](api.Reason_name, "REASON_")
 	fileOperations = newNames[api.FileOperation](api.FileOperation_name, "FILE_OPERATION_")
 	findingKinds   = newNames[api.FindingKind](api.FindingKind_name, "FINDING_KIND_")
+	endCauses      = newNames[api.EndCause](api.EndCause_name, "END_CAUSE_")
 	controlStates  = newNames[api.ControlState](api.ControlState_name, "CONTROL_STATE_")
 	sources        = newNames[api.Source](api.Source_name, "SOURCE_")
 	actions        = newNames[api.Action](api.Action_name, "ACTION_")

@@ -45,8 +45,10 @@ func (o *ocsf) body(event *api.Event) {
 		o.word(`,"class":"IN","type":`, queryTypeName(lookup.GetType()))
 		o.raw(`}`)
 	case *api.Event_Started, *api.Event_Ended:
-		o.text(`,"app":{"name":"sandbox","uid":`, event.Sandbox.GetId())
-		o.raw(`}`)
+		o.app(event.Sandbox)
+	case *api.Event_Change:
+		o.app(event.Sandbox)
+		o.optional(`,"message":`, []byte(body.Change.GetDetail()))
 	case *api.Event_Finding:
 		o.text(`,"is_alert":true,"message":`, body.Finding.GetDetail())
 		o.text(`,"finding_info":{"uid":`, event.Uid)
@@ -129,20 +131,16 @@ func (o *ocsf) unmappedBody(event *api.Event) {
 	case *api.Event_Started:
 		o.manifest(body.Started.GetManifest())
 	case *api.Event_Ended:
-		totals := body.Ended.GetTotals()
-		o.int(`,"exit_code":`, int64(body.Ended.GetExitCode()))
-		o.uint(`,"totals":{"events":`, totals.GetEvents())
-		o.uint(`,"denied":`, totals.GetDenied())
-		o.uint(`,"killed":`, totals.GetKilled())
-		o.uint(`,"audited":`, totals.GetAudited())
-		o.uint(`,"findings":`, totals.GetFindings())
-		o.uint(`,"lost":`, totals.GetLost())
-		o.raw(`}`)
+		o.ended(body.Ended)
+	case *api.Event_Change:
+		o.optional(`,"reason":`, []byte(body.Change.GetReason()))
 	case *api.Event_Finding:
 		if body.Finding.GetKind() == api.FindingKind_FINDING_KIND_LOSS {
 			o.uint(`,"lost":`, body.Finding.GetLost())
 		}
+		o.optional(`,"limit":`, []byte(body.Finding.GetLimit()))
 	}
+	o.optional(`,"login_user":`, []byte(callerOf(event).GetLoginUser()))
 }
 
 func (o *ocsf) argv(argv [][]byte) {
@@ -169,25 +167,4 @@ func (o *ocsf) syscall(call *api.Syscall) {
 		o.raw(`"`)
 	}
 	o.raw(`]`)
-}
-
-func (o *ocsf) manifest(m *api.Manifest) {
-	o.text(`,"manifest":{"boundary":`, m.GetBoundary())
-	o.text(`,"kernel":`, m.GetKernel())
-	o.raw(`,"controls":[`)
-	for i, control := range m.GetControls() {
-		o.raw(comma(i))
-		o.text(`{"name":`, control.GetName())
-		if where := control.GetWhere(); where != api.Source_SOURCE_UNSPECIFIED {
-			o.word(`,"where":`, sources.of(where))
-		}
-		o.word(`,"state":`, spaced(controlStates.of(control.GetState())))
-		o.optional(`,"reason":`, []byte(control.GetReason()))
-		o.raw(`}`)
-	}
-	o.raw(`],"uncovered":[`)
-	for i, channel := range m.GetUncovered() {
-		o.text(comma(i), channel)
-	}
-	o.raw(`]}`)
 }

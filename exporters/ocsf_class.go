@@ -41,9 +41,11 @@ func classify(event *api.Event) (class, activity) {
 	case *api.Event_Lookup:
 		return class{4003, "DNS Activity"}, activity{1, "Query"}
 	case *api.Event_Started:
-		return class{6002, "Application Lifecycle"}, activity{3, "Start"}
+		return class{6002, "Application Lifecycle"}, starting
 	case *api.Event_Ended:
-		return class{6002, "Application Lifecycle"}, activity{4, "Stop"}
+		return class{6002, "Application Lifecycle"}, stopping
+	case *api.Event_Change:
+		return class{6002, "Application Lifecycle"}, typeOf(body.Change).activity
 	default:
 		return class{2004, "Detection Finding"}, activity{1, "Create"}
 	}
@@ -85,10 +87,15 @@ func connectionActivity(event *api.Event) activity {
 
 func severity(event *api.Event) int64 {
 	if finding := event.GetFinding(); finding != nil {
-		if finding.Kind == api.FindingKind_FINDING_KIND_GUEST_STREAM {
+		switch finding.Kind {
+		case api.FindingKind_FINDING_KIND_GUEST_STREAM, api.FindingKind_FINDING_KIND_TAMPERING, api.FindingKind_FINDING_KIND_DEGRADED:
 			return high
+		default:
+			return medium
 		}
-		return medium
+	}
+	if change := event.GetChange(); change != nil {
+		return typeOf(change).severity
 	}
 	switch verdict := event.Verdict; {
 	case outcomeOf(verdict) == allowed:

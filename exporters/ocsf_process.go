@@ -34,6 +34,12 @@ func (o *ocsf) actor(event *api.Event, sandbox *sandboxParts) {
 			o.process(p)
 		}
 		o.raw(sandbox.actor)
+	case callerOf(event) != nil:
+		o.raw(`,"actor":{"process":`)
+		o.caller(callerOf(event))
+		o.raw(sandbox.actor)
+	case event.Sandbox == nil:
+		o.raw(`,"actor":{"app_name":"agent"`)
 	case sandbox.actor != "":
 		o.raw(`,"actor":{`)
 		o.raw(sandbox.actor[len(","):])

@@ -40,6 +40,7 @@ func encodeSandbox(sandbox *api.Sandbox) *sandboxParts {
 	policy.text(`,"version":`, sandbox.PolicyVersion)
 	policy.raw(`}`)
 	unmapped.text(`,"sandbox":{"id":`, sandbox.Id)
+	unmapped.optional(`,"instance":`, []byte(sandbox.Instance))
 	unmapped.raw(`}`)
 
 	label := func(to *line, key, before, after string) {

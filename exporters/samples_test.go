@@ -10,7 +10,7 @@ import (
 )
 
 var sandbox = &api.Sandbox{
-	Id: "box", PolicyName: "agent", PolicyVersion: "sha256:1f",
+	Id: "box", Instance: "i1", PolicyName: "agent", PolicyVersion: "sha256:1f",
 	Labels: map[string]string{"agent": "a", "session": "s", "user": "u", "tenant": "t", "job": "7"},
 }
 
@@ -81,6 +81,11 @@ func finding(kind api.FindingKind, detail string) *api.Event {
 	return &api.Event{Body: &api.Event_Finding{Finding: &api.Finding{Kind: kind, Detail: detail, Lost: 5}}}
 }
 
+func change(kind api.ChangeKind) *api.Event {
+	caller := &api.Caller{Pid: 77, Uid: 0, User: "root", LoginUser: "ops", Program: []byte("/usr/bin/palisade")}
+	return &api.Event{Body: &api.Event_Change{Change: &api.Change{Kind: kind, Caller: caller, Reason: "leak", Detail: "3 processes"}}}
+}
+
 func ended() *api.Event {
 	return &api.Event{Body: &api.Event_Ended{Ended: &api.Ended{ExitCode: new(int32(3)), Totals: &api.Totals{Events: 9, Denied: 2}}}}
 }
@@ -119,6 +124,9 @@ func samples() []*api.Event {
 	}
 	for _, kind := range values[api.FindingKind](api.FindingKind_name) {
 		kinds = append(kinds, finding(kind, "detail"))
+	}
+	for _, kind := range values[api.ChangeKind](api.ChangeKind_name) {
+		kinds = append(kinds, change(kind), &api.Event{Body: &api.Event_Change{Change: &api.Change{Kind: kind}}})
 	}
 
 	var events []*api.Event

@@ -14,7 +14,7 @@ import (
 const (
 	textWindow     = 5 * time.Second
 	linesPerWindow = 20
-	// urgentLines more are kept for kills and findings, so that denials can't hide them.
+	// urgentLines more are kept for kills, changes and findings, so that denials can't hide them.
 	urgentLines = 10
 )
 
@@ -24,10 +24,15 @@ type TextOption func(*text)
 // WithCRLF ends lines with CR LF, as a terminal in raw mode needs.
 func WithCRLF() TextOption { return func(t *text) { t.newline = "\r\n" } }
 
+// WithAll writes every event, with no limit and no folding. Each line starts
+// with the time, in UTC, and the sandbox's ID, or "-" for the agent's own.
+func WithAll() TextOption { return func(t *text) { t.all = true } }
+
 // text is the exporter that NewText returns.
 type text struct {
 	w       io.Writer
 	newline string
+	all     bool
 	now     func() time.Time
 
 	mu     sync.Mutex // guards what follows
@@ -42,8 +47,9 @@ type shownLine struct {
 	repeats uint64 // not yet reported
 }
 
-// NewText returns an exporter that writes denials, kills, audited actions and
-// findings to w at once, as short lines that are safe to show on a terminal.
+// NewText returns an exporter that writes denials, kills, audited actions,
+// changes and findings to w at once, as short lines that are safe to show on a
+// terminal.
 //
 // Repeats, and lines past 20 in five seconds, are only counted. The counts are
 // written when the five seconds are over or a sandbox ends, and by Flush, though
@@ -57,6 +63,11 @@ func NewText(w io.Writer, options ...TextOption) Exporter {
 }
 
 func (t *text) Export(event *api.Event) error {
+	if t.all {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		return t.put(logLine(event))
+	}
 	message := describe(event)
 	if message == "" && event.GetEnded() == nil {
 		return nil
@@ -99,7 +110,7 @@ func (t *text) admit(message string, event *api.Event) bool {
 		}
 	}
 	room := linesPerWindow
-	if event.GetFinding() != nil || outcomeOf(event.Verdict) == killed {
+	if event.GetFinding() != nil || event.GetChange() != nil || outcomeOf(event.Verdict) == killed {
 		room += urgentLines
 	}
 	if len(t.shown) >= room {
@@ -131,7 +142,11 @@ func (t *text) write(lines []string) error {
 		return nil
 	}
 	const prefix = "palisade: "
-	if _, err := io.WriteString(t.w, prefix+strings.Join(lines, t.newline+prefix)+t.newline); err != nil {
+	return t.put(prefix + strings.Join(lines, t.newline+prefix))
+}
+
+func (t *text) put(line string) error {
+	if _, err := io.WriteString(t.w, line+t.newline); err != nil {
 		return fmt.Errorf("write events: %w", err)
 	}
 	return nil

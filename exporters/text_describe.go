@@ -23,6 +23,9 @@ func describe(event *api.Event) string {
 	if finding := event.GetFinding(); finding != nil {
 		return "finding (" + spaced(findingKinds.of(finding.Kind)) + "): " + sentence(finding.Detail)
 	}
+	if change := event.GetChange(); change != nil {
+		return describeChange(change)
+	}
 	verdict := event.GetVerdict()
 	result, action := outcomeOf(verdict), ""
 	if result != allowed {
@@ -46,6 +49,32 @@ func describe(event *api.Event) string {
 	return "denied " + action + why
 }
 
+func describeChange(change *api.Change) string {
+	kind := typeOf(change)
+	line := kind.subject + " " + kind.what + describeCaller(change.Caller)
+	if change.Detail != "" {
+		line += ": " + sentence(change.Detail)
+	}
+	if change.Reason != "" {
+		line += " (reason: " + sentence(change.Reason) + ")"
+	}
+	return line
+}
+
+func describeCaller(caller *api.Caller) string {
+	if caller == nil {
+		return ""
+	}
+	user := fmt.Sprintf("uid %d", caller.Uid)
+	if caller.User != "" {
+		user = shownName([]byte(caller.User))
+	}
+	if caller.LoginUser != "" {
+		return " by " + shownName([]byte(caller.LoginUser)) + " as " + user
+	}
+	return " by " + user
+}
+
 func describeAction(event *api.Event) string {
 	switch body := event.Body.(type) {
 	case *api.Event_Exec:
@@ -59,7 +88,10 @@ func describeAction(event *api.Event) string {
 	case *api.Event_Syscall:
 		return "syscall " + shownName([]byte(body.Syscall.GetName()))
 	case *api.Event_Connection:
-		return describeConnection(body.Connection)
+		if body.Connection.GetState() == api.ConnectionState_CONNECTION_STATE_CLOSED {
+			return "" // it was shown when it opened
+		}
+		return describeFlow(body.Connection)
 	case *api.Event_Lookup:
 		// Without the type, so that a resolver's A and AAAA queries fold.
 		return "lookup of " + shownName(body.Lookup.GetName())
@@ -68,10 +100,7 @@ func describeAction(event *api.Event) string {
 	}
 }
 
-func describeConnection(c *api.Connection) string {
-	if c.GetState() == api.ConnectionState_CONNECTION_STATE_CLOSED {
-		return "" // it was shown when it opened
-	}
+func describeFlow(c *api.Connection) string {
 	if len(c.GetDestination().GetIp()) == 0 {
 		return "packet"
 	}
@@ -114,11 +143,21 @@ func describeProcess(p *api.Process) string {
 	}
 }
 
+// plainReasons words the reasons that come from no rule, and whose names say too little.
+var plainReasons = map[api.Reason]string{
+	api.Reason_REASON_PROCESS_LIMIT: "limits.processes is reached",
+	api.Reason_REASON_BYTE_LIMIT:    "limits.egressBytes is reached",
+	api.Reason_REASON_DEADLINE:      "limits.duration is over",
+	api.Reason_REASON_ISOLATED:      "the sandbox is isolated",
+}
+
 func describeCause(verdict *api.Verdict) string {
 	reason := spaced(reasons.of(verdict.Reason))
 	switch {
 	case verdict.Reason == api.Reason_REASON_NO_RULE:
 		return "no rule allows it"
+	case plainReasons[verdict.Reason] != "":
+		return plainReasons[verdict.Reason]
 	case verdict.Rule == "" || verdict.Rule == "default":
 		return reason
 	case verdict.Reason == api.Reason_REASON_RULE:

@@ -19,6 +19,7 @@ type Event struct {
 
 	Metadata Metadata                       `json:"metadata"`
 	Policy   struct{ Name, Version string } `json:"policy"`
+	App      struct{ Name, UID string }     `json:"app"`
 	Actor    Actor                          `json:"actor"`
 	Unmapped Unmapped                       `json:"unmapped"`
 
@@ -101,8 +102,10 @@ type Traffic struct {
 
 // Unmapped is what OCSF has no attribute for.
 type Unmapped struct {
-	Sandbox                 struct{ ID string }
+	Sandbox                 struct{ ID, Instance string }
 	Source, Rule, Operation string
+	Reason, Cause, Limit    string
+	LoginUser               string `json:"login_user"`
 	Argv, Args              []string
 	Compat                  bool
 	Signal                  int
@@ -111,7 +114,13 @@ type Unmapped struct {
 	AncestryTruncated       bool   `json:"ancestry_truncated"`
 	ExitCode                int    `json:"exit_code"`
 	Manifest                Manifest
-	Totals                  struct{ Events, Denied, Killed, Audited, Findings, Lost uint64 }
+	Totals                  Totals
+}
+
+// Totals is what an end event counts.
+type Totals struct {
+	Events, Denied, Killed, Audited, Findings, Lost uint64
+	EgressBytes                                     *uint64 `json:"egress_bytes"`
 }
 
 // Manifest is what a start event says confines the sandbox.
