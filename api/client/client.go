@@ -65,6 +65,11 @@ func (c *Client) Ping(ctx context.Context) error {
 	return conn.Close()
 }
 
+// Prepare checks a policy and chooses resolvers as Attach would, and changes nothing.
+func (c *Client) Prepare(ctx context.Context, request *api.PrepareRequest) (*api.PrepareResponse, error) {
+	return call(ctx, c, repeatable, c.agent.Prepare, request)
+}
+
 // Attach puts processes and links under a policy, and returns once its rules hold.
 // Repeating a request changes nothing.
 func (c *Client) Attach(ctx context.Context, request *api.AttachRequest) (*api.AttachResponse, error) {
