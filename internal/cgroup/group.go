@@ -5,19 +5,31 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // killPatience is how long killed processes get to leave the kernel.
 const killPatience = 30 * time.Second
 
-// Group is a cgroup's directory.
+// Group is a cgroup's directory. One that doesn't exist counts as empty.
 type Group string
 
+// State describes a group together with the groups under it.
+type State struct {
+	Exists, Populated bool
+	// Frozen is set once every process has stopped.
+	Frozen bool
+}
+
 // Child returns the group called name inside g.
-func (g Group) Child(name string) Group { return Group(filepath.Join(string(g), name)) }
+func (g Group) Child(name string) Group { return Group(g.file(name)) }
 
 // Create makes the group, which must be new.
 func (g Group) Create() error {
@@ -27,36 +39,115 @@ func (g Group) Create() error {
 	return nil
 }
 
-// Kill ends every process in and under the group, and returns once they are
-// gone. A group that doesn't exist has none.
+// State reads the group's state.
+func (g Group) State() (State, error) {
+	events, err := os.ReadFile(g.file("cgroup.events"))
+	if err != nil {
+		return State{}, unlessGone("read cgroup", err)
+	}
+	return State{
+		Exists:    true,
+		Populated: bytes.Contains(events, []byte("populated 1")),
+		Frozen:    bytes.Contains(events, []byte("frozen 1")),
+	}, nil
+}
+
+// Threaded reports whether the group holds threads, and not whole processes.
+func (g Group) Threaded() bool {
+	kind, _ := os.ReadFile(g.file("cgroup.type"))
+	return string(kind) == "threaded\n"
+}
+
+// Tree yields the group and those under it, parents first.
+func (g Group) Tree() iter.Seq2[Group, error] {
+	return func(yield func(Group, error) bool) {
+		for queue := []Group{g}; len(queue) > 0; queue = queue[1:] {
+			entries, err := os.ReadDir(string(queue[0]))
+			if !yield(queue[0], unlessGone("list cgroup", err)) {
+				return
+			}
+			for _, entry := range entries {
+				if entry.IsDir() {
+					queue = append(queue, queue[0].Child(entry.Name()))
+				}
+			}
+		}
+	}
+}
+
+// Processes lists the processes in and under the group that this PID namespace
+// shows. For a threaded group it lists threads. After an error the list is partial.
+func (g Group) Processes() (pids []int, failure error) {
+	list := "cgroup.procs"
+	if g.Threaded() {
+		list = "cgroup.threads"
+	}
+	for group, err := range g.Tree() {
+		text, unread := os.ReadFile(group.file(list))
+		// The processes of a threaded group are listed by the domain above it.
+		if err == nil && !errors.Is(unread, unix.EOPNOTSUPP) {
+			err = unlessGone("list cgroup", unread)
+		}
+		if err != nil {
+			failure = err
+		}
+		for field := range strings.FieldsSeq(string(text)) {
+			if pid, _ := strconv.Atoi(field); pid > 0 {
+				pids = append(pids, pid)
+			}
+		}
+	}
+	return pids, failure
+}
+
+// Add moves a process, with all its threads, into the group. One that has ended is no error.
+func (g Group) Add(pid int) error {
+	err := g.write("cgroup.procs", strconv.Itoa(pid))
+	// Beside or under a threaded group, only a threaded one can be used.
+	if errors.Is(err, unix.EOPNOTSUPP) && g.write("cgroup.type", "threaded") == nil {
+		err = g.write("cgroup.procs", strconv.Itoa(pid))
+	}
+	if err != nil && !errors.Is(err, unix.ESRCH) {
+		return fmt.Errorf("move process %d: %w", pid, err)
+	}
+	return nil
+}
+
+// SetFrozen starts freezing the group, or thaws it. State tells when it is frozen.
+func (g Group) SetFrozen(frozen bool) error {
+	if frozen {
+		return unlessGone("freeze cgroup", g.write("cgroup.freeze", "1"))
+	}
+	return unlessGone("thaw cgroup", g.write("cgroup.freeze", "0"))
+}
+
+// StartKill sends SIGKILL to every process in and under the group. Before Linux
+// 6.14 a process that is being forked can escape it, so repeat it until the group is empty.
+func (g Group) StartKill() error { return unlessGone("empty cgroup", g.write("cgroup.kill", "1")) }
+
+// Kill ends every process in and under the group, and returns once they are gone.
 func (g Group) Kill() error {
 	deadline := time.Now().Add(killPatience)
 	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
-		events, err := os.ReadFile(filepath.Join(string(g), "cgroup.events"))
+		state, err := g.State()
 		switch {
-		case errors.Is(err, fs.ErrNotExist):
-			return nil
-		case err != nil:
-			return fmt.Errorf("empty cgroup: %w", err)
-		case bytes.Contains(events, []byte("populated 0")):
-			return nil
+		case err != nil || !state.Populated:
+			return err
 		case time.Now().After(deadline):
 			return fmt.Errorf("cgroup %s still has processes %s after they were killed", g, killPatience)
 		}
-		if err := os.WriteFile(filepath.Join(string(g), "cgroup.kill"), []byte("1"), 0); err != nil {
-			return fmt.Errorf("empty cgroup: %w", err)
+		if err := g.StartKill(); err != nil {
+			return err
 		}
 		time.Sleep(pause)
 	}
 }
 
-// Remove deletes an empty group and the groups under it, if it exists.
+// Remove deletes an empty group and the groups under it.
 func (g Group) Remove() error {
 	entries, err := os.ReadDir(string(g))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return fmt.Errorf("remove cgroup: %w", err)
+	if err != nil {
+		return unlessGone("remove cgroup", err)
 	}
 	for _, entry := range entries {
 		if !entry.IsDir() {
@@ -66,8 +157,24 @@ func (g Group) Remove() error {
 			return err
 		}
 	}
-	if err := os.Remove(string(g)); err != nil {
-		return fmt.Errorf("remove cgroup: %w", err)
+	return unlessGone("remove cgroup", os.Remove(string(g)))
+}
+
+func (g Group) file(name string) string { return filepath.Join(string(g), name) }
+
+func (g Group) write(name, value string) error {
+	f, err := os.OpenFile(g.file(name), os.O_WRONLY, 0)
+	if err != nil {
+		return err
 	}
-	return nil
+	_, err = f.WriteString(value)
+	return errors.Join(err, f.Close())
+}
+
+// unlessGone drops the errors that come from a group's removal.
+func unlessGone(action string, err error) error {
+	if err == nil || errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENODEV) {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", action, err)
 }

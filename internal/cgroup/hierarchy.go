@@ -1,4 +1,4 @@
-// Package cgroup makes, empties and removes the version 2 cgroups that hold sandboxes.
+// Package cgroup finds, makes, freezes, empties and removes the version 2 cgroups that hold sandboxes.
 package cgroup
 
 import (
