@@ -29,7 +29,7 @@ func (s *sandbox) connect() (err error) {
 	if err := s.guard(); err != nil {
 		return err
 	}
-	stop, err := network.WatchHostAddresses(func(own []netip.Prefix, err error) {
+	own, stop, err := new(network.HostWatcher).Watch(s.link.Identity().Namespace, func(own []netip.Prefix, err error) {
 		if err == nil {
 			err = s.closeAddresses(own)
 		}
@@ -41,6 +41,9 @@ func (s *sandbox) connect() (err error) {
 		return err
 	}
 	s.watchers = append(s.watchers, stop)
+	if err := s.closeAddresses(own); err != nil {
+		return err
+	}
 	if err := s.link.Up(); err != nil {
 		return err
 	}

@@ -37,7 +37,7 @@ func ParseResolvers(texts []string) ([]netip.Addr, error) {
 // a sandbox can reach. Only a policy without host rules can do with none.
 func chooseResolvers(policy *policies.Policy, given []netip.Addr) ([]netip.Addr, error) {
 	for _, address := range given {
-		if err := network.CheckResolver(address); err != nil {
+		if err := network.CheckResolverIn(nil, address); err != nil {
 			return nil, fmt.Errorf("a sandbox can't reach the resolver %s: %w; give --dns another", address, err)
 		}
 	}
@@ -47,7 +47,7 @@ func chooseResolvers(policy *policies.Policy, given []netip.Addr) ([]netip.Addr,
 	var usable []netip.Addr
 	var causes []string
 	for _, address := range network.HostResolvers() {
-		if err := network.CheckResolver(address); err != nil {
+		if err := network.CheckResolverIn(nil, address); err != nil {
 			causes = append(causes, fmt.Sprintf("%s: %v", address, err))
 		} else if len(usable) < maxResolvers {
 			usable = append(usable, address)

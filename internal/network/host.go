@@ -17,88 +17,91 @@ import (
 // loopback and link-local ranges, which are closed to a sandbox anyway and
 // change with every link.
 func HostAddresses() ([]netip.Prefix, error) {
-	routes, err := listRoutes()
-	if err != nil {
-		return nil, err
-	}
-	var own []netip.Prefix
-	for _, route := range routes {
-		to := destination(route)
-		// Transparent proxies route everything to themselves in other tables.
-		if route.Table != unix.RT_TABLE_LOCAL || !to.IsValid() || route.Type == unix.RTN_MULTICAST || route.Type == unix.RTN_UNICAST {
-			continue
-		}
-		if a := to.Addr(); !to.IsSingleIP() || a.IsGlobalUnicast() && !a.IsPrivate() {
-			own = append(own, to)
-		}
-	}
-	slices.SortFunc(own, netip.Prefix.Compare)
-	return slices.Compact(own), nil
-}
-
-// WatchHostAddresses calls changed with the result of HostAddresses: once
-// before it returns, and then, from another goroutine, whenever that differs.
-// An error is the last call. No call is made after stop returns.
-func WatchHostAddresses(changed func([]netip.Prefix, error)) (stop func(), err error) {
 	ns, err := namespace.Current()
 	if err != nil {
 		return nil, err
 	}
-	notices, err := subscribeToRoutes()
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("watch the host's addresses: %w", err), ns.Close())
-	}
-	known, err := HostAddresses()
-	if err != nil {
-		return nil, errors.Join(err, notices.Close(), ns.Close())
-	}
-	changed(known, nil)
-
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		if err := follow(ns, notices, known, changed); !errors.Is(err, os.ErrClosed) {
-			changed(nil, fmt.Errorf("watch the host's addresses: %w", err))
-		}
-	}()
-	return func() {
-		_ = notices.Close() // only read from
-		<-done
-		_ = ns.Close()
-	}, nil
+	defer ns.Close()
+	return addressesOf(ns)
 }
 
-func follow(ns, notices *os.File, known []netip.Prefix, changed func([]netip.Prefix, error)) error {
-	// A notice is only a cue to list again, so one that is cut or lost does no harm.
-	var notice [unix.SizeofNlMsghdr + unix.SizeofRtMsg]byte
-	const tableAt = unix.SizeofNlMsghdr + 4
-	for {
-		_, err := notices.Read(notice[:])
-		if err != nil && !errors.Is(err, unix.ENOBUFS) {
-			return err
-		}
-		if err == nil && notice[tableAt] != unix.RT_TABLE_LOCAL {
-			continue
-		}
-		var own []netip.Prefix
-		if err := namespace.Do(ns, func() (err error) { own, err = HostAddresses(); return err }); err != nil {
-			return err
-		}
-		if !slices.Equal(own, known) {
-			known = own
-			changed(own, nil)
+func addressesOf(ns *os.File) ([]netip.Prefix, error) {
+	q, err := newQuery(ns)
+	if err != nil {
+		return nil, err
+	}
+	defer q.close()
+	routes, err := q.routes(unix.RT_TABLE_LOCAL)
+	if err != nil {
+		return nil, err
+	}
+	var own []netip.Prefix
+	for _, r := range routes {
+		if r.isHostAddress() {
+			own = append(own, r.to)
 		}
 	}
+	return union(own), nil
 }
 
-func subscribeToRoutes() (*os.File, error) {
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE)
+func (r route) isHostAddress() bool {
+	// Transparent proxies route everything to themselves in other tables.
+	if r.table != unix.RT_TABLE_LOCAL || !r.to.IsValid() || r.kind == unix.RTN_MULTICAST || r.kind == unix.RTN_UNICAST {
+		return false
+	}
+	return !r.to.IsSingleIP() || r.to.Addr().IsGlobalUnicast() && !r.to.Addr().IsPrivate()
+}
+
+func union(lists ...[]netip.Prefix) []netip.Prefix {
+	all := slices.Concat(lists...)
+	slices.SortFunc(all, netip.Prefix.Compare)
+	return slices.Compact(all)
+}
+
+// notices tells of changes to a namespace's local routes.
+type notices struct{ *os.File }
+
+func subscribeToRoutes(ns *os.File) (n notices, err error) {
+	err = namespace.Do(ns, func() error {
+		fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE)
+		if err != nil {
+			return os.NewSyscallError("socket", err)
+		}
+		groups := &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE}
+		if err := unix.Bind(fd, groups); err != nil {
+			return errors.Join(os.NewSyscallError("bind", err), unix.Close(fd))
+		}
+		n.File = os.NewFile(uintptr(fd), "route notices")
+		return nil
+	})
+	return n, err
+}
+
+// drain reads the notices that are waiting, and reports whether a local route
+// has changed. With wait, it first waits for a change to the host's addresses.
+func (n notices) drain(wait bool) (changed bool, err error) {
+	raw, err := n.SyscallConn()
 	if err != nil {
-		return nil, os.NewSyscallError("socket", err)
+		return false, err
 	}
-	groups := &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE}
-	if err := unix.Bind(fd, groups); err != nil {
-		return nil, errors.Join(os.NewSyscallError("bind", err), unix.Close(fd))
-	}
-	return os.NewFile(uintptr(fd), "route notices"), nil
+	var failure error
+	notice := make([]byte, os.Getpagesize())
+	err = raw.Read(func(fd uintptr) bool {
+		for {
+			size, err := unix.Read(int(fd), notice)
+			switch {
+			case errors.Is(err, unix.EAGAIN):
+				return !wait
+			case errors.Is(err, unix.ENOBUFS): // some were lost
+				changed, wait = true, false
+			case err != nil:
+				failure = fmt.Errorf("read route notices: %w", err)
+				return true
+			case size > unix.SizeofNlMsghdr:
+				r := parseRoute(notice[unix.SizeofNlMsghdr:size])
+				changed, wait = changed || r.table == unix.RT_TABLE_LOCAL, wait && !r.isHostAddress()
+			}
+		}
+	})
+	return changed, errors.Join(err, failure)
 }

@@ -1,5 +1,5 @@
 // Package network gives a sandbox a link of its own, routed and masqueraded
-// through the network namespace of the caller.
+// through the network namespace of the caller, or finds the links that it has.
 //
 // What concurrent runs share is kept in that namespace itself: the links, known
 // by their device group, and one nftables table. So runs need no common directory.
@@ -13,6 +13,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/internal/network/namespace"
 	"github.com/palisade-sandbox/palisade/internal/table"
 )
@@ -104,6 +105,9 @@ func (l *Link) Identity() table.Link {
 		Gateway6:  l.addresses.Gateway6,
 	}
 }
+
+// Spec describes the link to an agent, completely, so that it can be guarded while it is down.
+func (l *Link) Spec() *api.LinkSpec { return specOf(l.record.Name, l.Identity()) }
 
 // Up routes the link and lets it carry traffic. Guard it first.
 func (l *Link) Up() error {

@@ -50,7 +50,11 @@ func Cleanup(stateDir string) error {
 		return fmt.Errorf("%s has version %d, not %d: clean up with the palisade that wrote it", path, r.Version, recordVersion)
 	}
 	// A namespace that is gone took the link, the rules and the settings with it.
-	if ns := findNamespace(r.Inode, r.Cookie); ns != nil {
+	ns, err := findNamespace(r.Inode, r.Cookie)
+	if err != nil {
+		return fmt.Errorf("remove %s: %w", r.Name, err)
+	}
+	if ns != nil {
 		if err := errors.Join(locked(ns, r.undo), ns.Close()); err != nil {
 			return fmt.Errorf("remove %s: %w", r.Name, err)
 		}
@@ -60,12 +64,8 @@ func Cleanup(stateDir string) error {
 
 // newRecord is called inside ns.
 func newRecord(ns *os.File, name string) (record, error) {
-	var stat unix.Stat_t
-	if err := unix.Fstat(int(ns.Fd()), &stat); err != nil {
-		return record{}, os.NewSyscallError("fstat", err)
-	}
 	cookie, err := namespace.Cookie()
-	return record{Version: recordVersion, Inode: stat.Ino, Cookie: cookie, Name: name, MAC: randomMAC()}, err
+	return record{Version: recordVersion, Inode: namespace.Inode(ns), Cookie: cookie, Name: name, MAC: randomMAC()}, err
 }
 
 func (r record) write(stateDir string) error {

@@ -10,6 +10,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/palisade-sandbox/palisade/internal/network/namespace"
 )
 
 const resolvConf = "/etc/resolv.conf"
@@ -57,9 +59,16 @@ func nameservers(file string) (found []netip.Addr) {
 	return found
 }
 
-// CheckResolver returns why a sandbox in the caller's network namespace can't
-// send to a resolver, if it can't. It consults the routes, and sends nothing.
-func CheckResolver(address netip.Addr) error {
+// CheckResolverIn returns why a sandbox whose link lies in ns can't send to a
+// resolver, if it can't. It consults the routes, and sends nothing. A nil ns is the caller's.
+func CheckResolverIn(ns *os.File, address netip.Addr) error {
+	if ns == nil {
+		return checkResolver(address)
+	}
+	return namespace.Do(ns, func() error { return checkResolver(address) })
+}
+
+func checkResolver(address netip.Addr) error {
 	switch {
 	case address.IsLoopback():
 		return errors.New("it is on the host's loopback interface")

@@ -108,7 +108,7 @@ func TestNewHostAddressBecomesPrivate(t *testing.T) {
 	applied := make(chan []netip.Prefix, 64)
 	var stop func()
 	in(t, s.rig.host, func() (err error) {
-		stop, err = network.WatchHostAddresses(func(own []netip.Prefix, err error) {
+		_, stop, err = new(network.HostWatcher).Watch(nil, func(own []netip.Prefix, err error) {
 			compiled, compileErr := s.policy.Network(policies.Host{Addresses: own})
 			if err := errors.Join(err, compileErr, s.SetNetwork(compiled)); err != nil {
 				t.Error(err)

@@ -1,4 +1,4 @@
-// Package namespace runs code inside network namespaces.
+// Package namespace finds network namespaces, and runs code inside them.
 package namespace
 
 import (
@@ -10,11 +10,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const (
+	ownPath  = "/proc/thread-self/ns/net"
+	initPath = "/proc/1/ns/net"
+)
+
 // Current opens the calling thread's network namespace.
 func Current() (*os.File, error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	return os.Open("/proc/thread-self/ns/net")
+	return os.Open(ownPath)
 }
 
 // New makes a network namespace, which lasts while it is open or in use.
