@@ -1,7 +1,6 @@
 package sensor
 
 import (
-	"encoding/binary"
 	"fmt"
 	"unsafe"
 
@@ -36,7 +35,7 @@ func decode(raw []byte) (Record, error) {
 			Audited:   flagged(header, bpf.EventsRecordFlagRECORD_AUDITED),
 			Reason:    api.Reason(header.Reason),
 			RuleIndex: header.Rule,
-			PolicyTag: binary.NativeEndian.Uint32(raw[28:]),
+			PolicyTag: header.PolicyTag,
 		}
 	}
 	switch bpf.EventsRecordKind(header.Kind) {

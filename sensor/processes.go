@@ -26,8 +26,8 @@ type process struct {
 	origin *process
 	// forked is set if the process runs a program that it inherited.
 	forked bool
-	// unheard is set on a process older than the sandbox, until its first record.
-	unheard bool
+	// older is set if the process is older than the sandbox, and unheard until its first record.
+	older, unheard bool
 	// parent is who started it, whichever process the kernel has given it to since.
 	parent *process
 
@@ -80,10 +80,10 @@ func (t *processTable) attribute(event *api.Event, prefix string, users map[uint
 
 // find returns the process that the kernel described, and adds it if it is new.
 func (t *processTable) find(seen *api.Process, prefix string) *process {
-	known := t.byPID[seen.Pid]
-	if known != nil && known.unheard {
-		t.hear(known, seen)
+	if p := t.byPID[seen.Pid]; p != nil && p.unheard {
+		t.hear(p, seen)
 	}
+	known := t.byPID[seen.Pid]
 	if known != nil && known.startTicks != seen.StartTicks {
 		known = nil // the number was reused, and the exit was lost
 	}

@@ -14,7 +14,7 @@ func (t *processTable) know(older *api.Process, prefix string) {
 	}
 	var cut api.Event
 	p := newProcess(older, 0, prefix)
-	p.startTicks, p.unheard = 0, true
+	p.startTicks, p.older, p.unheard = 0, true, true
 	p.name = bytes.Clone(bounded(&cut, older.Name, maxNameBytes))
 	p.origin, p.parent = p, t.byPID[older.ParentPid]
 	p.program = (&program{
@@ -28,6 +28,10 @@ func (t *processTable) know(older *api.Process, prefix string) {
 // hear completes an older process from its first record. It keeps its
 // identifier, which its descendants' events may have shown.
 func (t *processTable) hear(p *process, seen *api.Process) {
+	if origin := t.byExec[seen.ExecId]; origin != nil && !origin.older {
+		t.end(p) // its program began in the sandbox, so the number was reused
+		return
+	}
 	p.unheard, p.execID, p.startTicks = false, seen.ExecId, seen.StartTicks
 	if p.execID != 0 && t.byExec[p.execID] == nil {
 		t.byExec[p.execID] = p

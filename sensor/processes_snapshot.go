@@ -38,7 +38,7 @@ func (t *processTable) code(c *codec) {
 
 func (p *process) code(c *codec) {
 	hasProgram := p.program != nil
-	c.flags(&hasProgram, &p.forked, &p.unheard)
+	c.flags(&hasProgram, &p.forked, &p.older, &p.unheard)
 	c.text(&p.id)
 	number(c, &p.execID, &p.startTicks)
 	number(c, &p.pid, &p.parentPID, &p.uid, &p.gid)

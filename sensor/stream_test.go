@@ -22,12 +22,19 @@ type streamRig struct {
 
 func newStreamRig() *streamRig {
 	r := &streamRig{clock: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC).UnixNano()}
-	id := &api.Sandbox{Id: "box", PolicyName: "p", PolicyVersion: "v"}
+	id := &api.Sandbox{Id: "box", Instance: "1", PolicyName: "p", PolicyVersion: "v"}
 	r.Stream = NewStream(id, func(e *api.Event) { r.events = append(r.events, e) })
+	r.configure()
+	return r
+}
+
+// configure gives the stream what no snapshot holds.
+func (r *streamRig) configure() {
 	r.AddPolicy(7, "p", "v", []string{"default", "p.yaml:4"})
 	r.now = func() int64 { return r.clock }
-	r.guest.lastTime = r.clock
-	return r
+	if r.host.sequence == 0 {
+		r.guest.lastTime = r.clock
+	}
 }
 
 func (r *streamRig) last() *api.Event { return r.events[len(r.events)-1] }
