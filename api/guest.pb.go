@@ -137,10 +137,8 @@ type GuestMessage struct {
 	//
 	//	*GuestMessage_Hello_
 	//	*GuestMessage_Ready_
-	//	*GuestMessage_Resolved_
-	//	*GuestMessage_Enforcing_
-	//	*GuestMessage_Event
-	//	*GuestMessage_Counts_
+	//	*GuestMessage_Guarded_
+	//	*GuestMessage_Unguarded_
 	//	*GuestMessage_Exited_
 	//	*GuestMessage_Failure_
 	Body          isGuestMessage_Body `protobuf_oneof:"body"`
@@ -203,37 +201,19 @@ func (x *GuestMessage) GetReady() *GuestMessage_Ready {
 	return nil
 }
 
-func (x *GuestMessage) GetResolved() *GuestMessage_Resolved {
+func (x *GuestMessage) GetGuarded() *GuestMessage_Guarded {
 	if x != nil {
-		if x, ok := x.Body.(*GuestMessage_Resolved_); ok {
-			return x.Resolved
+		if x, ok := x.Body.(*GuestMessage_Guarded_); ok {
+			return x.Guarded
 		}
 	}
 	return nil
 }
 
-func (x *GuestMessage) GetEnforcing() *GuestMessage_Enforcing {
+func (x *GuestMessage) GetUnguarded() *GuestMessage_Unguarded {
 	if x != nil {
-		if x, ok := x.Body.(*GuestMessage_Enforcing_); ok {
-			return x.Enforcing
-		}
-	}
-	return nil
-}
-
-func (x *GuestMessage) GetEvent() *Event {
-	if x != nil {
-		if x, ok := x.Body.(*GuestMessage_Event); ok {
-			return x.Event
-		}
-	}
-	return nil
-}
-
-func (x *GuestMessage) GetCounts() *GuestMessage_Counts {
-	if x != nil {
-		if x, ok := x.Body.(*GuestMessage_Counts_); ok {
-			return x.Counts
+		if x, ok := x.Body.(*GuestMessage_Unguarded_); ok {
+			return x.Unguarded
 		}
 	}
 	return nil
@@ -269,41 +249,29 @@ type GuestMessage_Ready_ struct {
 	Ready *GuestMessage_Ready `protobuf:"bytes,2,opt,name=ready,proto3,oneof"`
 }
 
-type GuestMessage_Resolved_ struct {
-	Resolved *GuestMessage_Resolved `protobuf:"bytes,3,opt,name=resolved,proto3,oneof"`
+type GuestMessage_Guarded_ struct {
+	Guarded *GuestMessage_Guarded `protobuf:"bytes,3,opt,name=guarded,proto3,oneof"`
 }
 
-type GuestMessage_Enforcing_ struct {
-	Enforcing *GuestMessage_Enforcing `protobuf:"bytes,4,opt,name=enforcing,proto3,oneof"`
-}
-
-type GuestMessage_Event struct {
-	Event *Event `protobuf:"bytes,5,opt,name=event,proto3,oneof"`
-}
-
-type GuestMessage_Counts_ struct {
-	Counts *GuestMessage_Counts `protobuf:"bytes,6,opt,name=counts,proto3,oneof"`
+type GuestMessage_Unguarded_ struct {
+	Unguarded *GuestMessage_Unguarded `protobuf:"bytes,4,opt,name=unguarded,proto3,oneof"`
 }
 
 type GuestMessage_Exited_ struct {
-	Exited *GuestMessage_Exited `protobuf:"bytes,7,opt,name=exited,proto3,oneof"`
+	Exited *GuestMessage_Exited `protobuf:"bytes,5,opt,name=exited,proto3,oneof"`
 }
 
 type GuestMessage_Failure_ struct {
-	Failure *GuestMessage_Failure `protobuf:"bytes,8,opt,name=failure,proto3,oneof"`
+	Failure *GuestMessage_Failure `protobuf:"bytes,6,opt,name=failure,proto3,oneof"`
 }
 
 func (*GuestMessage_Hello_) isGuestMessage_Body() {}
 
 func (*GuestMessage_Ready_) isGuestMessage_Body() {}
 
-func (*GuestMessage_Resolved_) isGuestMessage_Body() {}
+func (*GuestMessage_Guarded_) isGuestMessage_Body() {}
 
-func (*GuestMessage_Enforcing_) isGuestMessage_Body() {}
-
-func (*GuestMessage_Event) isGuestMessage_Body() {}
-
-func (*GuestMessage_Counts_) isGuestMessage_Body() {}
+func (*GuestMessage_Unguarded_) isGuestMessage_Body() {}
 
 func (*GuestMessage_Exited_) isGuestMessage_Body() {}
 
@@ -315,8 +283,6 @@ type HostMessage struct {
 	// Types that are valid to be assigned to Body:
 	//
 	//	*HostMessage_Setup_
-	//	*HostMessage_Resolve_
-	//	*HostMessage_TablePart_
 	//	*HostMessage_Start_
 	//	*HostMessage_Signal_
 	//	*HostMessage_Resize_
@@ -372,24 +338,6 @@ func (x *HostMessage) GetSetup() *HostMessage_Setup {
 	return nil
 }
 
-func (x *HostMessage) GetResolve() *HostMessage_Resolve {
-	if x != nil {
-		if x, ok := x.Body.(*HostMessage_Resolve_); ok {
-			return x.Resolve
-		}
-	}
-	return nil
-}
-
-func (x *HostMessage) GetTablePart() *HostMessage_TablePart {
-	if x != nil {
-		if x, ok := x.Body.(*HostMessage_TablePart_); ok {
-			return x.TablePart
-		}
-	}
-	return nil
-}
-
 func (x *HostMessage) GetStart() *HostMessage_Start {
 	if x != nil {
 		if x, ok := x.Body.(*HostMessage_Start_); ok {
@@ -434,35 +382,23 @@ type HostMessage_Setup_ struct {
 	Setup *HostMessage_Setup `protobuf:"bytes,1,opt,name=setup,proto3,oneof"`
 }
 
-type HostMessage_Resolve_ struct {
-	Resolve *HostMessage_Resolve `protobuf:"bytes,2,opt,name=resolve,proto3,oneof"`
-}
-
-type HostMessage_TablePart_ struct {
-	TablePart *HostMessage_TablePart `protobuf:"bytes,3,opt,name=table_part,json=tablePart,proto3,oneof"`
-}
-
 type HostMessage_Start_ struct {
-	Start *HostMessage_Start `protobuf:"bytes,4,opt,name=start,proto3,oneof"`
+	Start *HostMessage_Start `protobuf:"bytes,2,opt,name=start,proto3,oneof"`
 }
 
 type HostMessage_Signal_ struct {
-	Signal *HostMessage_Signal `protobuf:"bytes,5,opt,name=signal,proto3,oneof"`
+	Signal *HostMessage_Signal `protobuf:"bytes,3,opt,name=signal,proto3,oneof"`
 }
 
 type HostMessage_Resize_ struct {
-	Resize *HostMessage_Resize `protobuf:"bytes,6,opt,name=resize,proto3,oneof"`
+	Resize *HostMessage_Resize `protobuf:"bytes,4,opt,name=resize,proto3,oneof"`
 }
 
 type HostMessage_CloseOutput_ struct {
-	CloseOutput *HostMessage_CloseOutput `protobuf:"bytes,7,opt,name=close_output,json=closeOutput,proto3,oneof"`
+	CloseOutput *HostMessage_CloseOutput `protobuf:"bytes,5,opt,name=close_output,json=closeOutput,proto3,oneof"`
 }
 
 func (*HostMessage_Setup_) isHostMessage_Body() {}
-
-func (*HostMessage_Resolve_) isHostMessage_Body() {}
-
-func (*HostMessage_TablePart_) isHostMessage_Body() {}
 
 func (*HostMessage_Start_) isHostMessage_Body() {}
 
@@ -573,12 +509,9 @@ func (x *GuestMessage_Hello) GetKernelRelease() []byte {
 
 // Ready says that the root, the workspace and the link are set up.
 type GuestMessage_Ready struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	ClockUnixNano int64                  `protobuf:"varint,1,opt,name=clock_unix_nano,json=clockUnixNano,proto3" json:"clock_unix_nano,omitempty"`
-	// Why BPF LSM doesn't work in a VM's kernel; empty if it does.
-	LsmError []byte `protobuf:"bytes,2,opt,name=lsm_error,json=lsmError,proto3" json:"lsm_error,omitempty"`
-	// Names from the sandbox's /etc/passwd, by user ID.
-	Users         map[uint32][]byte `protobuf:"bytes,3,rep,name=users,proto3" json:"users,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The VM's kernel can enforce a policy, so no workload starts without one.
+	NeedsPolicy   bool `protobuf:"varint,1,opt,name=needs_policy,json=needsPolicy,proto3" json:"needs_policy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -613,157 +546,35 @@ func (*GuestMessage_Ready) Descriptor() ([]byte, []int) {
 	return file_api_guest_proto_rawDescGZIP(), []int{0, 1}
 }
 
-func (x *GuestMessage_Ready) GetClockUnixNano() int64 {
+func (x *GuestMessage_Ready) GetNeedsPolicy() bool {
 	if x != nil {
-		return x.ClockUnixNano
-	}
-	return 0
-}
-
-func (x *GuestMessage_Ready) GetLsmError() []byte {
-	if x != nil {
-		return x.LsmError
-	}
-	return nil
-}
-
-func (x *GuestMessage_Ready) GetUsers() map[uint32][]byte {
-	if x != nil {
-		return x.Users
-	}
-	return nil
-}
-
-// Resolved answers Resolve, in its order.
-type GuestMessage_Resolved struct {
-	state         protoimpl.MessageState       `protogen:"open.v1"`
-	Paths         []*GuestMessage_ResolvedPath `protobuf:"bytes,1,rep,name=paths,proto3" json:"paths,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *GuestMessage_Resolved) Reset() {
-	*x = GuestMessage_Resolved{}
-	mi := &file_api_guest_proto_msgTypes[5]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *GuestMessage_Resolved) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*GuestMessage_Resolved) ProtoMessage() {}
-
-func (x *GuestMessage_Resolved) ProtoReflect() protoreflect.Message {
-	mi := &file_api_guest_proto_msgTypes[5]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use GuestMessage_Resolved.ProtoReflect.Descriptor instead.
-func (*GuestMessage_Resolved) Descriptor() ([]byte, []int) {
-	return file_api_guest_proto_rawDescGZIP(), []int{0, 2}
-}
-
-func (x *GuestMessage_Resolved) GetPaths() []*GuestMessage_ResolvedPath {
-	if x != nil {
-		return x.Paths
-	}
-	return nil
-}
-
-// ResolvedPath is a path with no symbolic link in it.
-type GuestMessage_ResolvedPath struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Path  []byte                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
-	// It is one program that answers to many names, such as BusyBox.
-	MultiCall bool `protobuf:"varint,2,opt,name=multi_call,json=multiCall,proto3" json:"multi_call,omitempty"`
-	// Where each symbolic link that was followed lies.
-	Links         [][]byte `protobuf:"bytes,3,rep,name=links,proto3" json:"links,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *GuestMessage_ResolvedPath) Reset() {
-	*x = GuestMessage_ResolvedPath{}
-	mi := &file_api_guest_proto_msgTypes[6]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *GuestMessage_ResolvedPath) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*GuestMessage_ResolvedPath) ProtoMessage() {}
-
-func (x *GuestMessage_ResolvedPath) ProtoReflect() protoreflect.Message {
-	mi := &file_api_guest_proto_msgTypes[6]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use GuestMessage_ResolvedPath.ProtoReflect.Descriptor instead.
-func (*GuestMessage_ResolvedPath) Descriptor() ([]byte, []int) {
-	return file_api_guest_proto_rawDescGZIP(), []int{0, 3}
-}
-
-func (x *GuestMessage_ResolvedPath) GetPath() []byte {
-	if x != nil {
-		return x.Path
-	}
-	return nil
-}
-
-func (x *GuestMessage_ResolvedPath) GetMultiCall() bool {
-	if x != nil {
-		return x.MultiCall
+		return x.NeedsPolicy
 	}
 	return false
 }
 
-func (x *GuestMessage_ResolvedPath) GetLinks() [][]byte {
-	if x != nil {
-		return x.Links
-	}
-	return nil
-}
-
-// Enforcing says that the table is in force.
-type GuestMessage_Enforcing struct {
+// Guarded says, once, that a policy is in force.
+type GuestMessage_Guarded struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *GuestMessage_Enforcing) Reset() {
-	*x = GuestMessage_Enforcing{}
-	mi := &file_api_guest_proto_msgTypes[7]
+func (x *GuestMessage_Guarded) Reset() {
+	*x = GuestMessage_Guarded{}
+	mi := &file_api_guest_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *GuestMessage_Enforcing) String() string {
+func (x *GuestMessage_Guarded) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*GuestMessage_Enforcing) ProtoMessage() {}
+func (*GuestMessage_Guarded) ProtoMessage() {}
 
-func (x *GuestMessage_Enforcing) ProtoReflect() protoreflect.Message {
-	mi := &file_api_guest_proto_msgTypes[7]
+func (x *GuestMessage_Guarded) ProtoReflect() protoreflect.Message {
+	mi := &file_api_guest_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -774,36 +585,33 @@ func (x *GuestMessage_Enforcing) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use GuestMessage_Enforcing.ProtoReflect.Descriptor instead.
-func (*GuestMessage_Enforcing) Descriptor() ([]byte, []int) {
-	return file_api_guest_proto_rawDescGZIP(), []int{0, 4}
+// Deprecated: Use GuestMessage_Guarded.ProtoReflect.Descriptor instead.
+func (*GuestMessage_Guarded) Descriptor() ([]byte, []int) {
+	return file_api_guest_proto_rawDescGZIP(), []int{0, 2}
 }
 
-// Counts is how many events the guest's kernel numbered, and how many of
-// them it could not queue.
-type GuestMessage_Counts struct {
+// Unguarded refuses a Start that came before any policy. The host may try again.
+type GuestMessage_Unguarded struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Generated     uint64                 `protobuf:"varint,1,opt,name=generated,proto3" json:"generated,omitempty"`
-	Dropped       uint64                 `protobuf:"varint,2,opt,name=dropped,proto3" json:"dropped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *GuestMessage_Counts) Reset() {
-	*x = GuestMessage_Counts{}
-	mi := &file_api_guest_proto_msgTypes[8]
+func (x *GuestMessage_Unguarded) Reset() {
+	*x = GuestMessage_Unguarded{}
+	mi := &file_api_guest_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *GuestMessage_Counts) String() string {
+func (x *GuestMessage_Unguarded) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*GuestMessage_Counts) ProtoMessage() {}
+func (*GuestMessage_Unguarded) ProtoMessage() {}
 
-func (x *GuestMessage_Counts) ProtoReflect() protoreflect.Message {
-	mi := &file_api_guest_proto_msgTypes[8]
+func (x *GuestMessage_Unguarded) ProtoReflect() protoreflect.Message {
+	mi := &file_api_guest_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -814,42 +622,26 @@ func (x *GuestMessage_Counts) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use GuestMessage_Counts.ProtoReflect.Descriptor instead.
-func (*GuestMessage_Counts) Descriptor() ([]byte, []int) {
-	return file_api_guest_proto_rawDescGZIP(), []int{0, 5}
+// Deprecated: Use GuestMessage_Unguarded.ProtoReflect.Descriptor instead.
+func (*GuestMessage_Unguarded) Descriptor() ([]byte, []int) {
+	return file_api_guest_proto_rawDescGZIP(), []int{0, 3}
 }
 
-func (x *GuestMessage_Counts) GetGenerated() uint64 {
-	if x != nil {
-		return x.Generated
-	}
-	return 0
-}
-
-func (x *GuestMessage_Counts) GetDropped() uint64 {
-	if x != nil {
-		return x.Dropped
-	}
-	return 0
-}
-
-// Exited is the last message: every process is gone and every event sent.
+// Exited is the last message: every process is gone.
 type GuestMessage_Exited struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Code  uint32                 `protobuf:"varint,1,opt,name=code,proto3" json:"code,omitempty"`
 	// The signal that ended the workload, or 0.
 	Signal uint32 `protobuf:"varint,2,opt,name=signal,proto3" json:"signal,omitempty"`
 	// Why the workload could not be executed.
-	ExecError []byte `protobuf:"bytes,3,opt,name=exec_error,json=execError,proto3" json:"exec_error,omitempty"`
-	// Set if a table was in force.
-	Counts        *GuestMessage_Counts `protobuf:"bytes,4,opt,name=counts,proto3" json:"counts,omitempty"`
+	ExecError     []byte `protobuf:"bytes,3,opt,name=exec_error,json=execError,proto3" json:"exec_error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GuestMessage_Exited) Reset() {
 	*x = GuestMessage_Exited{}
-	mi := &file_api_guest_proto_msgTypes[9]
+	mi := &file_api_guest_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -861,7 +653,7 @@ func (x *GuestMessage_Exited) String() string {
 func (*GuestMessage_Exited) ProtoMessage() {}
 
 func (x *GuestMessage_Exited) ProtoReflect() protoreflect.Message {
-	mi := &file_api_guest_proto_msgTypes[9]
+	mi := &file_api_guest_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -874,7 +666,7 @@ func (x *GuestMessage_Exited) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GuestMessage_Exited.ProtoReflect.Descriptor instead.
 func (*GuestMessage_Exited) Descriptor() ([]byte, []int) {
-	return file_api_guest_proto_rawDescGZIP(), []int{0, 6}
+	return file_api_guest_proto_rawDescGZIP(), []int{0, 4}
 }
 
 func (x *GuestMessage_Exited) GetCode() uint32 {
@@ -898,13 +690,6 @@ func (x *GuestMessage_Exited) GetExecError() []byte {
 	return nil
 }
 
-func (x *GuestMessage_Exited) GetCounts() *GuestMessage_Counts {
-	if x != nil {
-		return x.Counts
-	}
-	return nil
-}
-
 // Failure says why init can't go on.
 type GuestMessage_Failure struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -915,7 +700,7 @@ type GuestMessage_Failure struct {
 
 func (x *GuestMessage_Failure) Reset() {
 	*x = GuestMessage_Failure{}
-	mi := &file_api_guest_proto_msgTypes[10]
+	mi := &file_api_guest_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -927,7 +712,7 @@ func (x *GuestMessage_Failure) String() string {
 func (*GuestMessage_Failure) ProtoMessage() {}
 
 func (x *GuestMessage_Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_api_guest_proto_msgTypes[10]
+	mi := &file_api_guest_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -940,7 +725,7 @@ func (x *GuestMessage_Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GuestMessage_Failure.ProtoReflect.Descriptor instead.
 func (*GuestMessage_Failure) Descriptor() ([]byte, []int) {
-	return file_api_guest_proto_rawDescGZIP(), []int{0, 7}
+	return file_api_guest_proto_rawDescGZIP(), []int{0, 5}
 }
 
 func (x *GuestMessage_Failure) GetReason() []byte {
@@ -969,7 +754,7 @@ type HostMessage_Setup struct {
 
 func (x *HostMessage_Setup) Reset() {
 	*x = HostMessage_Setup{}
-	mi := &file_api_guest_proto_msgTypes[12]
+	mi := &file_api_guest_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -981,7 +766,7 @@ func (x *HostMessage_Setup) String() string {
 func (*HostMessage_Setup) ProtoMessage() {}
 
 func (x *HostMessage_Setup) ProtoReflect() protoreflect.Message {
-	mi := &file_api_guest_proto_msgTypes[12]
+	mi := &file_api_guest_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1065,7 +850,7 @@ type HostMessage_Workspace struct {
 
 func (x *HostMessage_Workspace) Reset() {
 	*x = HostMessage_Workspace{}
-	mi := &file_api_guest_proto_msgTypes[13]
+	mi := &file_api_guest_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1077,7 +862,7 @@ func (x *HostMessage_Workspace) String() string {
 func (*HostMessage_Workspace) ProtoMessage() {}
 
 func (x *HostMessage_Workspace) ProtoReflect() protoreflect.Message {
-	mi := &file_api_guest_proto_msgTypes[13]
+	mi := &file_api_guest_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1121,7 +906,7 @@ type HostMessage_Link struct {
 
 func (x *HostMessage_Link) Reset() {
 	*x = HostMessage_Link{}
-	mi := &file_api_guest_proto_msgTypes[14]
+	mi := &file_api_guest_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1133,7 +918,7 @@ func (x *HostMessage_Link) String() string {
 func (*HostMessage_Link) ProtoMessage() {}
 
 func (x *HostMessage_Link) ProtoReflect() protoreflect.Message {
-	mi := &file_api_guest_proto_msgTypes[14]
+	mi := &file_api_guest_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1177,104 +962,6 @@ func (x *HostMessage_Link) GetGateways() []string {
 	return nil
 }
 
-// Resolve asks what these paths lead to in the workload's root.
-type HostMessage_Resolve struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Paths         [][]byte               `protobuf:"bytes,1,rep,name=paths,proto3" json:"paths,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *HostMessage_Resolve) Reset() {
-	*x = HostMessage_Resolve{}
-	mi := &file_api_guest_proto_msgTypes[15]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *HostMessage_Resolve) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*HostMessage_Resolve) ProtoMessage() {}
-
-func (x *HostMessage_Resolve) ProtoReflect() protoreflect.Message {
-	mi := &file_api_guest_proto_msgTypes[15]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use HostMessage_Resolve.ProtoReflect.Descriptor instead.
-func (*HostMessage_Resolve) Descriptor() ([]byte, []int) {
-	return file_api_guest_proto_rawDescGZIP(), []int{1, 3}
-}
-
-func (x *HostMessage_Resolve) GetPaths() [][]byte {
-	if x != nil {
-		return x.Paths
-	}
-	return nil
-}
-
-// TablePart is the next piece of the compiled policy.
-type HostMessage_TablePart struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cells         []uint64               `protobuf:"fixed64,1,rep,packed,name=cells,proto3" json:"cells,omitempty"`
-	Last          bool                   `protobuf:"varint,2,opt,name=last,proto3" json:"last,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *HostMessage_TablePart) Reset() {
-	*x = HostMessage_TablePart{}
-	mi := &file_api_guest_proto_msgTypes[16]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *HostMessage_TablePart) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*HostMessage_TablePart) ProtoMessage() {}
-
-func (x *HostMessage_TablePart) ProtoReflect() protoreflect.Message {
-	mi := &file_api_guest_proto_msgTypes[16]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use HostMessage_TablePart.ProtoReflect.Descriptor instead.
-func (*HostMessage_TablePart) Descriptor() ([]byte, []int) {
-	return file_api_guest_proto_rawDescGZIP(), []int{1, 4}
-}
-
-func (x *HostMessage_TablePart) GetCells() []uint64 {
-	if x != nil {
-		return x.Cells
-	}
-	return nil
-}
-
-func (x *HostMessage_TablePart) GetLast() bool {
-	if x != nil {
-		return x.Last
-	}
-	return false
-}
-
 // Start starts the workload.
 type HostMessage_Start struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1291,7 +978,7 @@ type HostMessage_Start struct {
 
 func (x *HostMessage_Start) Reset() {
 	*x = HostMessage_Start{}
-	mi := &file_api_guest_proto_msgTypes[17]
+	mi := &file_api_guest_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1303,7 +990,7 @@ func (x *HostMessage_Start) String() string {
 func (*HostMessage_Start) ProtoMessage() {}
 
 func (x *HostMessage_Start) ProtoReflect() protoreflect.Message {
-	mi := &file_api_guest_proto_msgTypes[17]
+	mi := &file_api_guest_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1316,7 +1003,7 @@ func (x *HostMessage_Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostMessage_Start.ProtoReflect.Descriptor instead.
 func (*HostMessage_Start) Descriptor() ([]byte, []int) {
-	return file_api_guest_proto_rawDescGZIP(), []int{1, 5}
+	return file_api_guest_proto_rawDescGZIP(), []int{1, 3}
 }
 
 func (x *HostMessage_Start) GetArgv() [][]byte {
@@ -1364,7 +1051,7 @@ type HostMessage_Signal struct {
 
 func (x *HostMessage_Signal) Reset() {
 	*x = HostMessage_Signal{}
-	mi := &file_api_guest_proto_msgTypes[18]
+	mi := &file_api_guest_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1376,7 +1063,7 @@ func (x *HostMessage_Signal) String() string {
 func (*HostMessage_Signal) ProtoMessage() {}
 
 func (x *HostMessage_Signal) ProtoReflect() protoreflect.Message {
-	mi := &file_api_guest_proto_msgTypes[18]
+	mi := &file_api_guest_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1389,7 +1076,7 @@ func (x *HostMessage_Signal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostMessage_Signal.ProtoReflect.Descriptor instead.
 func (*HostMessage_Signal) Descriptor() ([]byte, []int) {
-	return file_api_guest_proto_rawDescGZIP(), []int{1, 6}
+	return file_api_guest_proto_rawDescGZIP(), []int{1, 4}
 }
 
 func (x *HostMessage_Signal) GetNumber() uint32 {
@@ -1410,7 +1097,7 @@ type HostMessage_Resize struct {
 
 func (x *HostMessage_Resize) Reset() {
 	*x = HostMessage_Resize{}
-	mi := &file_api_guest_proto_msgTypes[19]
+	mi := &file_api_guest_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1422,7 +1109,7 @@ func (x *HostMessage_Resize) String() string {
 func (*HostMessage_Resize) ProtoMessage() {}
 
 func (x *HostMessage_Resize) ProtoReflect() protoreflect.Message {
-	mi := &file_api_guest_proto_msgTypes[19]
+	mi := &file_api_guest_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1435,7 +1122,7 @@ func (x *HostMessage_Resize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostMessage_Resize.ProtoReflect.Descriptor instead.
 func (*HostMessage_Resize) Descriptor() ([]byte, []int) {
-	return file_api_guest_proto_rawDescGZIP(), []int{1, 7}
+	return file_api_guest_proto_rawDescGZIP(), []int{1, 5}
 }
 
 func (x *HostMessage_Resize) GetRows() uint32 {
@@ -1462,7 +1149,7 @@ type HostMessage_CloseOutput struct {
 
 func (x *HostMessage_CloseOutput) Reset() {
 	*x = HostMessage_CloseOutput{}
-	mi := &file_api_guest_proto_msgTypes[20]
+	mi := &file_api_guest_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1474,7 +1161,7 @@ func (x *HostMessage_CloseOutput) String() string {
 func (*HostMessage_CloseOutput) ProtoMessage() {}
 
 func (x *HostMessage_CloseOutput) ProtoReflect() protoreflect.Message {
-	mi := &file_api_guest_proto_msgTypes[20]
+	mi := &file_api_guest_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1487,7 +1174,7 @@ func (x *HostMessage_CloseOutput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostMessage_CloseOutput.ProtoReflect.Descriptor instead.
 func (*HostMessage_CloseOutput) Descriptor() ([]byte, []int) {
-	return file_api_guest_proto_rawDescGZIP(), []int{1, 8}
+	return file_api_guest_proto_rawDescGZIP(), []int{1, 6}
 }
 
 func (x *HostMessage_CloseOutput) GetDescriptor_() uint32 {
@@ -1501,56 +1188,36 @@ var File_api_guest_proto protoreflect.FileDescriptor
 
 const file_api_guest_proto_rawDesc = "" +
 	"\n" +
-	"\x0fapi/guest.proto\x12\vpalisade.v1\x1a\x10api/events.proto\"\xac\t\n" +
+	"\x0fapi/guest.proto\x12\vpalisade.v1\"\x8d\x05\n" +
 	"\fGuestMessage\x127\n" +
 	"\x05hello\x18\x01 \x01(\v2\x1f.palisade.v1.GuestMessage.HelloH\x00R\x05hello\x127\n" +
-	"\x05ready\x18\x02 \x01(\v2\x1f.palisade.v1.GuestMessage.ReadyH\x00R\x05ready\x12@\n" +
-	"\bresolved\x18\x03 \x01(\v2\".palisade.v1.GuestMessage.ResolvedH\x00R\bresolved\x12C\n" +
-	"\tenforcing\x18\x04 \x01(\v2#.palisade.v1.GuestMessage.EnforcingH\x00R\tenforcing\x12*\n" +
-	"\x05event\x18\x05 \x01(\v2\x12.palisade.v1.EventH\x00R\x05event\x12:\n" +
-	"\x06counts\x18\x06 \x01(\v2 .palisade.v1.GuestMessage.CountsH\x00R\x06counts\x12:\n" +
-	"\x06exited\x18\a \x01(\v2 .palisade.v1.GuestMessage.ExitedH\x00R\x06exited\x12=\n" +
-	"\afailure\x18\b \x01(\v2!.palisade.v1.GuestMessage.FailureH\x00R\afailure\x1aH\n" +
+	"\x05ready\x18\x02 \x01(\v2\x1f.palisade.v1.GuestMessage.ReadyH\x00R\x05ready\x12=\n" +
+	"\aguarded\x18\x03 \x01(\v2!.palisade.v1.GuestMessage.GuardedH\x00R\aguarded\x12C\n" +
+	"\tunguarded\x18\x04 \x01(\v2#.palisade.v1.GuestMessage.UnguardedH\x00R\tunguarded\x12:\n" +
+	"\x06exited\x18\x05 \x01(\v2 .palisade.v1.GuestMessage.ExitedH\x00R\x06exited\x12=\n" +
+	"\afailure\x18\x06 \x01(\v2!.palisade.v1.GuestMessage.FailureH\x00R\afailure\x1aH\n" +
 	"\x05Hello\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12%\n" +
-	"\x0ekernel_release\x18\x02 \x01(\fR\rkernelRelease\x1a\xc8\x01\n" +
-	"\x05Ready\x12&\n" +
-	"\x0fclock_unix_nano\x18\x01 \x01(\x03R\rclockUnixNano\x12\x1b\n" +
-	"\tlsm_error\x18\x02 \x01(\fR\blsmError\x12@\n" +
-	"\x05users\x18\x03 \x03(\v2*.palisade.v1.GuestMessage.Ready.UsersEntryR\x05users\x1a8\n" +
-	"\n" +
-	"UsersEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\rR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\x1aH\n" +
-	"\bResolved\x12<\n" +
-	"\x05paths\x18\x01 \x03(\v2&.palisade.v1.GuestMessage.ResolvedPathR\x05paths\x1aW\n" +
-	"\fResolvedPath\x12\x12\n" +
-	"\x04path\x18\x01 \x01(\fR\x04path\x12\x1d\n" +
-	"\n" +
-	"multi_call\x18\x02 \x01(\bR\tmultiCall\x12\x14\n" +
-	"\x05links\x18\x03 \x03(\fR\x05links\x1a\v\n" +
-	"\tEnforcing\x1a@\n" +
-	"\x06Counts\x12\x1c\n" +
-	"\tgenerated\x18\x01 \x01(\x04R\tgenerated\x12\x18\n" +
-	"\adropped\x18\x02 \x01(\x04R\adropped\x1a\x8d\x01\n" +
+	"\x0ekernel_release\x18\x02 \x01(\fR\rkernelRelease\x1a*\n" +
+	"\x05Ready\x12!\n" +
+	"\fneeds_policy\x18\x01 \x01(\bR\vneedsPolicy\x1a\t\n" +
+	"\aGuarded\x1a\v\n" +
+	"\tUnguarded\x1aS\n" +
 	"\x06Exited\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\rR\x04code\x12\x16\n" +
 	"\x06signal\x18\x02 \x01(\rR\x06signal\x12\x1d\n" +
 	"\n" +
-	"exec_error\x18\x03 \x01(\fR\texecError\x128\n" +
-	"\x06counts\x18\x04 \x01(\v2 .palisade.v1.GuestMessage.CountsR\x06counts\x1a!\n" +
+	"exec_error\x18\x03 \x01(\fR\texecError\x1a!\n" +
 	"\aFailure\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\fR\x06reasonB\x06\n" +
-	"\x04body\"\x88\f\n" +
-	"\vHostMessage\x126\n" +
-	"\x05setup\x18\x01 \x01(\v2\x1e.palisade.v1.HostMessage.SetupH\x00R\x05setup\x12<\n" +
-	"\aresolve\x18\x02 \x01(\v2 .palisade.v1.HostMessage.ResolveH\x00R\aresolve\x12C\n" +
+	"\x04body\"\xad\n" +
 	"\n" +
-	"table_part\x18\x03 \x01(\v2\".palisade.v1.HostMessage.TablePartH\x00R\ttablePart\x126\n" +
-	"\x05start\x18\x04 \x01(\v2\x1e.palisade.v1.HostMessage.StartH\x00R\x05start\x129\n" +
-	"\x06signal\x18\x05 \x01(\v2\x1f.palisade.v1.HostMessage.SignalH\x00R\x06signal\x129\n" +
-	"\x06resize\x18\x06 \x01(\v2\x1f.palisade.v1.HostMessage.ResizeH\x00R\x06resize\x12I\n" +
-	"\fclose_output\x18\a \x01(\v2$.palisade.v1.HostMessage.CloseOutputH\x00R\vcloseOutput\x1a\xd7\x02\n" +
+	"\vHostMessage\x126\n" +
+	"\x05setup\x18\x01 \x01(\v2\x1e.palisade.v1.HostMessage.SetupH\x00R\x05setup\x126\n" +
+	"\x05start\x18\x02 \x01(\v2\x1e.palisade.v1.HostMessage.StartH\x00R\x05start\x129\n" +
+	"\x06signal\x18\x03 \x01(\v2\x1f.palisade.v1.HostMessage.SignalH\x00R\x06signal\x129\n" +
+	"\x06resize\x18\x04 \x01(\v2\x1f.palisade.v1.HostMessage.ResizeH\x00R\x06resize\x12I\n" +
+	"\fclose_output\x18\x05 \x01(\v2$.palisade.v1.HostMessage.CloseOutputH\x00R\vcloseOutput\x1a\xd7\x02\n" +
 	"\x05Setup\x12&\n" +
 	"\x0fclock_unix_nano\x18\x01 \x01(\x03R\rclockUnixNano\x12\x1a\n" +
 	"\bhostname\x18\x02 \x01(\tR\bhostname\x121\n" +
@@ -1567,12 +1234,7 @@ const file_api_guest_proto_rawDesc = "" +
 	"\x03mac\x18\x01 \x01(\fR\x03mac\x12\x10\n" +
 	"\x03mtu\x18\x02 \x01(\rR\x03mtu\x12\x1c\n" +
 	"\taddresses\x18\x03 \x03(\tR\taddresses\x12\x1a\n" +
-	"\bgateways\x18\x04 \x03(\tR\bgateways\x1a\x1f\n" +
-	"\aResolve\x12\x14\n" +
-	"\x05paths\x18\x01 \x03(\fR\x05paths\x1a5\n" +
-	"\tTablePart\x12\x14\n" +
-	"\x05cells\x18\x01 \x03(\x06R\x05cells\x12\x12\n" +
-	"\x04last\x18\x02 \x01(\bR\x04last\x1a\xb1\x01\n" +
+	"\bgateways\x18\x04 \x03(\tR\bgateways\x1a\xb1\x01\n" +
 	"\x05Start\x12\x12\n" +
 	"\x04argv\x18\x01 \x03(\fR\x04argv\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\fR\x03env\x12\x12\n" +
@@ -1616,62 +1278,49 @@ func file_api_guest_proto_rawDescGZIP() []byte {
 }
 
 var file_api_guest_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_api_guest_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_api_guest_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_api_guest_proto_goTypes = []any{
-	(HostMessage_Root)(0),             // 0: palisade.v1.HostMessage.Root
-	(HostMessage_Wiring)(0),           // 1: palisade.v1.HostMessage.Wiring
-	(*GuestMessage)(nil),              // 2: palisade.v1.GuestMessage
-	(*HostMessage)(nil),               // 3: palisade.v1.HostMessage
-	(*Chunk)(nil),                     // 4: palisade.v1.Chunk
-	(*GuestMessage_Hello)(nil),        // 5: palisade.v1.GuestMessage.Hello
-	(*GuestMessage_Ready)(nil),        // 6: palisade.v1.GuestMessage.Ready
-	(*GuestMessage_Resolved)(nil),     // 7: palisade.v1.GuestMessage.Resolved
-	(*GuestMessage_ResolvedPath)(nil), // 8: palisade.v1.GuestMessage.ResolvedPath
-	(*GuestMessage_Enforcing)(nil),    // 9: palisade.v1.GuestMessage.Enforcing
-	(*GuestMessage_Counts)(nil),       // 10: palisade.v1.GuestMessage.Counts
-	(*GuestMessage_Exited)(nil),       // 11: palisade.v1.GuestMessage.Exited
-	(*GuestMessage_Failure)(nil),      // 12: palisade.v1.GuestMessage.Failure
-	nil,                               // 13: palisade.v1.GuestMessage.Ready.UsersEntry
-	(*HostMessage_Setup)(nil),         // 14: palisade.v1.HostMessage.Setup
-	(*HostMessage_Workspace)(nil),     // 15: palisade.v1.HostMessage.Workspace
-	(*HostMessage_Link)(nil),          // 16: palisade.v1.HostMessage.Link
-	(*HostMessage_Resolve)(nil),       // 17: palisade.v1.HostMessage.Resolve
-	(*HostMessage_TablePart)(nil),     // 18: palisade.v1.HostMessage.TablePart
-	(*HostMessage_Start)(nil),         // 19: palisade.v1.HostMessage.Start
-	(*HostMessage_Signal)(nil),        // 20: palisade.v1.HostMessage.Signal
-	(*HostMessage_Resize)(nil),        // 21: palisade.v1.HostMessage.Resize
-	(*HostMessage_CloseOutput)(nil),   // 22: palisade.v1.HostMessage.CloseOutput
-	(*Event)(nil),                     // 23: palisade.v1.Event
+	(HostMessage_Root)(0),           // 0: palisade.v1.HostMessage.Root
+	(HostMessage_Wiring)(0),         // 1: palisade.v1.HostMessage.Wiring
+	(*GuestMessage)(nil),            // 2: palisade.v1.GuestMessage
+	(*HostMessage)(nil),             // 3: palisade.v1.HostMessage
+	(*Chunk)(nil),                   // 4: palisade.v1.Chunk
+	(*GuestMessage_Hello)(nil),      // 5: palisade.v1.GuestMessage.Hello
+	(*GuestMessage_Ready)(nil),      // 6: palisade.v1.GuestMessage.Ready
+	(*GuestMessage_Guarded)(nil),    // 7: palisade.v1.GuestMessage.Guarded
+	(*GuestMessage_Unguarded)(nil),  // 8: palisade.v1.GuestMessage.Unguarded
+	(*GuestMessage_Exited)(nil),     // 9: palisade.v1.GuestMessage.Exited
+	(*GuestMessage_Failure)(nil),    // 10: palisade.v1.GuestMessage.Failure
+	(*HostMessage_Setup)(nil),       // 11: palisade.v1.HostMessage.Setup
+	(*HostMessage_Workspace)(nil),   // 12: palisade.v1.HostMessage.Workspace
+	(*HostMessage_Link)(nil),        // 13: palisade.v1.HostMessage.Link
+	(*HostMessage_Start)(nil),       // 14: palisade.v1.HostMessage.Start
+	(*HostMessage_Signal)(nil),      // 15: palisade.v1.HostMessage.Signal
+	(*HostMessage_Resize)(nil),      // 16: palisade.v1.HostMessage.Resize
+	(*HostMessage_CloseOutput)(nil), // 17: palisade.v1.HostMessage.CloseOutput
 }
 var file_api_guest_proto_depIdxs = []int32{
 	5,  // 0: palisade.v1.GuestMessage.hello:type_name -> palisade.v1.GuestMessage.Hello
 	6,  // 1: palisade.v1.GuestMessage.ready:type_name -> palisade.v1.GuestMessage.Ready
-	7,  // 2: palisade.v1.GuestMessage.resolved:type_name -> palisade.v1.GuestMessage.Resolved
-	9,  // 3: palisade.v1.GuestMessage.enforcing:type_name -> palisade.v1.GuestMessage.Enforcing
-	23, // 4: palisade.v1.GuestMessage.event:type_name -> palisade.v1.Event
-	10, // 5: palisade.v1.GuestMessage.counts:type_name -> palisade.v1.GuestMessage.Counts
-	11, // 6: palisade.v1.GuestMessage.exited:type_name -> palisade.v1.GuestMessage.Exited
-	12, // 7: palisade.v1.GuestMessage.failure:type_name -> palisade.v1.GuestMessage.Failure
-	14, // 8: palisade.v1.HostMessage.setup:type_name -> palisade.v1.HostMessage.Setup
-	17, // 9: palisade.v1.HostMessage.resolve:type_name -> palisade.v1.HostMessage.Resolve
-	18, // 10: palisade.v1.HostMessage.table_part:type_name -> palisade.v1.HostMessage.TablePart
-	19, // 11: palisade.v1.HostMessage.start:type_name -> palisade.v1.HostMessage.Start
-	20, // 12: palisade.v1.HostMessage.signal:type_name -> palisade.v1.HostMessage.Signal
-	21, // 13: palisade.v1.HostMessage.resize:type_name -> palisade.v1.HostMessage.Resize
-	22, // 14: palisade.v1.HostMessage.close_output:type_name -> palisade.v1.HostMessage.CloseOutput
-	13, // 15: palisade.v1.GuestMessage.Ready.users:type_name -> palisade.v1.GuestMessage.Ready.UsersEntry
-	8,  // 16: palisade.v1.GuestMessage.Resolved.paths:type_name -> palisade.v1.GuestMessage.ResolvedPath
-	10, // 17: palisade.v1.GuestMessage.Exited.counts:type_name -> palisade.v1.GuestMessage.Counts
-	0,  // 18: palisade.v1.HostMessage.Setup.root:type_name -> palisade.v1.HostMessage.Root
-	15, // 19: palisade.v1.HostMessage.Setup.workspace:type_name -> palisade.v1.HostMessage.Workspace
-	16, // 20: palisade.v1.HostMessage.Setup.link:type_name -> palisade.v1.HostMessage.Link
-	1,  // 21: palisade.v1.HostMessage.Start.stdio:type_name -> palisade.v1.HostMessage.Wiring
-	21, // 22: palisade.v1.HostMessage.Start.window:type_name -> palisade.v1.HostMessage.Resize
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	7,  // 2: palisade.v1.GuestMessage.guarded:type_name -> palisade.v1.GuestMessage.Guarded
+	8,  // 3: palisade.v1.GuestMessage.unguarded:type_name -> palisade.v1.GuestMessage.Unguarded
+	9,  // 4: palisade.v1.GuestMessage.exited:type_name -> palisade.v1.GuestMessage.Exited
+	10, // 5: palisade.v1.GuestMessage.failure:type_name -> palisade.v1.GuestMessage.Failure
+	11, // 6: palisade.v1.HostMessage.setup:type_name -> palisade.v1.HostMessage.Setup
+	14, // 7: palisade.v1.HostMessage.start:type_name -> palisade.v1.HostMessage.Start
+	15, // 8: palisade.v1.HostMessage.signal:type_name -> palisade.v1.HostMessage.Signal
+	16, // 9: palisade.v1.HostMessage.resize:type_name -> palisade.v1.HostMessage.Resize
+	17, // 10: palisade.v1.HostMessage.close_output:type_name -> palisade.v1.HostMessage.CloseOutput
+	0,  // 11: palisade.v1.HostMessage.Setup.root:type_name -> palisade.v1.HostMessage.Root
+	12, // 12: palisade.v1.HostMessage.Setup.workspace:type_name -> palisade.v1.HostMessage.Workspace
+	13, // 13: palisade.v1.HostMessage.Setup.link:type_name -> palisade.v1.HostMessage.Link
+	1,  // 14: palisade.v1.HostMessage.Start.stdio:type_name -> palisade.v1.HostMessage.Wiring
+	16, // 15: palisade.v1.HostMessage.Start.window:type_name -> palisade.v1.HostMessage.Resize
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_api_guest_proto_init() }
@@ -1679,21 +1328,16 @@ func file_api_guest_proto_init() {
 	if File_api_guest_proto != nil {
 		return
 	}
-	file_api_events_proto_init()
 	file_api_guest_proto_msgTypes[0].OneofWrappers = []any{
 		(*GuestMessage_Hello_)(nil),
 		(*GuestMessage_Ready_)(nil),
-		(*GuestMessage_Resolved_)(nil),
-		(*GuestMessage_Enforcing_)(nil),
-		(*GuestMessage_Event)(nil),
-		(*GuestMessage_Counts_)(nil),
+		(*GuestMessage_Guarded_)(nil),
+		(*GuestMessage_Unguarded_)(nil),
 		(*GuestMessage_Exited_)(nil),
 		(*GuestMessage_Failure_)(nil),
 	}
 	file_api_guest_proto_msgTypes[1].OneofWrappers = []any{
 		(*HostMessage_Setup_)(nil),
-		(*HostMessage_Resolve_)(nil),
-		(*HostMessage_TablePart_)(nil),
 		(*HostMessage_Start_)(nil),
 		(*HostMessage_Signal_)(nil),
 		(*HostMessage_Resize_)(nil),
@@ -1705,7 +1349,7 @@ func file_api_guest_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_guest_proto_rawDesc), len(file_api_guest_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   21,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -63,13 +63,13 @@ func TestGuestCantSpeakAsTheSensor(t *testing.T) {
 			done | wc -l
 			grep -o 'preempt=full' /proc/cmdline`,
 	}).Finished(0)
-	result.Printed("3", "preempt=full")
+	result.Printed("4", "preempt=full")
 	// The other tools ran because the one rule names a link to BusyBox.
 	result.Said(`"/bin/sh"`, "one program with many names")
 	refusals := slices.DeleteFunc(result.Events, func(e ocsftest.Event) bool {
 		return e.StatusDetail != "self_protection" || !strings.HasPrefix(e.File.Path, "/dev/vport")
 	})
-	if len(refusals) != 3 {
+	if len(refusals) != 4 {
 		t.Errorf("want an event for each port, got %s", refusals)
 	}
 }

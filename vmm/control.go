@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/internal/wire"
 	"github.com/palisade-sandbox/palisade/vmm/internal/child"
@@ -17,21 +19,43 @@ import (
 
 const maxGuestText = 2048
 
-// exchange sends requests and returns the one reply. After an error the stream
-// is of no further use.
-func (s *Session) exchange(ctx context.Context, step string, requests ...*api.HostMessage) (*api.GuestMessage, error) {
-	if s.started.Load() {
-		return nil, fmt.Errorf("%s: the workload has started", step)
+func (s *Session) handshake(ctx context.Context, setup *api.HostMessage_Setup) error {
+	reply, err := s.exchange(ctx, "boot", nil)
+	if err != nil {
+		return err
 	}
-	timeout := fmt.Errorf("%w: no answer in %s", ErrGuestStream, s.spec.BootTimeout)
-	limited, cancel := context.WithTimeoutCause(ctx, s.spec.BootTimeout, timeout)
-	defer cancel()
+	hello := reply.GetHello()
+	if hello == nil {
+		return unexpected(reply)
+	}
+	if hello.Version != wire.Version {
+		return fmt.Errorf("%s speaks protocol %d, not %d; install it together with palisade", s.spec.Guest, hello.Version, wire.Version)
+	}
+	s.info.Kernel = guestText(hello.KernelRelease)
+
+	setup.ClockUnixNano = time.Now().UnixNano()
+	reply, err = s.exchange(ctx, "set up the sandbox", &api.HostMessage{Body: &api.HostMessage_Setup_{Setup: setup}})
+	if err != nil {
+		return err
+	}
+	if reply.GetReady() == nil {
+		return unexpected(reply)
+	}
+	s.needsPolicy = reply.GetReady().NeedsPolicy
+	return nil
+}
+
+// exchange sends request, unless it is nil, and returns the next message. After
+// an error the stream is of no further use.
+func (s *Session) exchange(ctx context.Context, step string, request *api.HostMessage) (*api.GuestMessage, error) {
+	limited, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer s.afterRunning(s.spec.BootTimeout, func() { cancel(fmt.Errorf("%w: no answer in %s", ErrGuestStream, s.spec.BootTimeout)) })()
 	stop := context.AfterFunc(limited, func() { _ = s.streams[wire.Control].SetDeadline(time.Now()) })
 
-	for _, request := range requests {
-		if err := s.out.Write(request); errors.Is(err, syscall.EPIPE) {
-			break // the reply says why
-		} else if err != nil && limited.Err() == nil {
+	if request != nil {
+		// After a broken pipe, the reply says why.
+		if err := s.out.Write(request); err != nil && !errors.Is(err, syscall.EPIPE) && limited.Err() == nil {
 			stop()
 			return nil, fmt.Errorf("%s: %w", step, err)
 		}
@@ -64,33 +88,15 @@ func (s *Session) receive() (*api.GuestMessage, error) {
 
 // follow reads the stream from Start to its end.
 func (s *Session) follow() (*api.GuestMessage_Exited, error) {
-	for {
-		message, err := s.receive()
-		if err != nil {
-			return nil, err
-		}
-		switch exited := message.GetExited(); {
-		case message.GetEvent() != nil && s.enforcing:
-			if s.spec.OnEvent != nil {
-				s.spec.OnEvent(message.GetEvent())
-			}
-		case message.GetCounts() != nil && s.enforcing:
-			s.count(message.GetCounts(), false)
-		case exited != nil && exited.Code <= 255 && exited.Signal <= maxSignal && (exited.Counts != nil) == s.enforcing:
-			if s.enforcing {
-				s.count(exited.Counts, true)
-			}
-			return exited, nil
-		default:
-			return nil, unexpected(message)
-		}
+	message, err := s.receive()
+	if err != nil {
+		return nil, err
 	}
-}
-
-func (s *Session) count(counts *api.GuestMessage_Counts, final bool) {
-	if s.spec.OnCounts != nil {
-		s.spec.OnCounts(counts.Generated, counts.Dropped, final)
+	exited := message.GetExited()
+	if exited == nil || exited.Code > 255 || exited.Signal > maxSignal {
+		return nil, unexpected(message)
 	}
+	return exited, nil
 }
 
 // explain adds the console to an error that init could not explain itself.
@@ -109,7 +115,7 @@ func (s *Session) explain(err error) error {
 	return fmt.Errorf("%w%s", err, reports.String())
 }
 
-func unexpected(message *api.GuestMessage) error {
+func unexpected(message proto.Message) error {
 	reflected := message.ProtoReflect()
 	kind := "unknown"
 	if field := reflected.WhichOneof(reflected.Descriptor().Oneofs().ByName("body")); field != nil {

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -27,28 +26,25 @@ type Info struct {
 	Class string
 	// Kernel is the release of the kernel that runs the workload.
 	Kernel string
-	// LSM says why a VM's kernel has no working BPF LSM. It is nil if it has
-	// one, and for a Process.
-	LSM error
-	// Users names the user IDs in the sandbox's /etc/passwd, as it was at launch.
-	Users map[uint32]string
 }
 
 // Session is a launched sandbox. Signal, Resize and Close may be called from any
 // goroutine at any time; the other methods take turns.
 type Session struct {
-	spec        Spec
-	info        Info
-	clockOffset time.Duration
-	children    []*child.Process
+	spec     Spec
+	info     Info
+	children []*child.Process
+	// listens is set once the sensor's socket is this session's to remove.
+	listens bool
 
 	streams [wire.Streams]*os.File
 	in      *wire.Reader
 	out     *wire.Writer
 	stdio   *stdio
 
-	enforcing bool
-	started   atomic.Bool
+	// needsPolicy is set until the guest has said that one is in force.
+	needsPolicy bool
+	started     atomic.Bool
 	// signals holds one bit for each signal that was passed on.
 	signals   atomic.Uint64
 	signalled chan struct{}
@@ -114,9 +110,8 @@ func newSession(spec Spec) (*Session, []*os.File, error) {
 // Info describes the sandbox.
 func (s *Session) Info() Info { return s.info }
 
-// GuestClock returns what the sandbox's wall clock reads now, going by what it
-// read at launch.
-func (s *Session) GuestClock() time.Time { return time.Now().Add(s.clockOffset) }
+// PID identifies the VMM, or the init of a Process, in the caller's PID namespace.
+func (s *Session) PID() int { return s.children[len(s.children)-1].PID() }
 
 // Close kills the sandbox and waits until its processes are gone. Output that
 // Wait has not delivered is lost.
@@ -125,6 +120,9 @@ func (s *Session) Close() error {
 		closeFiles(s.streams[:]...)
 		for _, process := range slices.Backward(s.children) {
 			process.Stop()
+		}
+		if s.listens {
+			_ = os.Remove(s.spec.SensorSocket) // its directory may have gone first
 		}
 		s.stdio.close()
 		if s.started.Load() {

@@ -1,8 +1,11 @@
 // Package vmm launches a sandbox, as a QEMU microVM or as a process in
 // namespaces of its own, and talks to its init. It needs root.
 //
-// A Session is driven in this order: Launch, Resolve, Enforce (for a VM), Start,
-// Wait, Close. Whatever a sandbox sends is treated as hostile, and its text is
+// A Session is driven in this order: Launch, Start, Wait, Close. A VM's sensor
+// has a stream of its own, which this or another process reaches with DialGuest:
+// Await, Resolve and Enforce before Start, and Drain between Wait and Close.
+//
+// Whatever a sandbox sends is treated as hostile, and its text is
 // escaped before it appears in an error.
 package vmm
 
@@ -59,6 +62,9 @@ type Spec struct {
 	MemoryMiB, CPUs int
 	// Accelerator defaults to KVM if ProbeKVM passes, and otherwise to Emulation.
 	Accelerator Accelerator
+	// SensorSocket is where a VM listens for DialGuest. A VM needs one. Launch
+	// makes the socket, for its own user alone, and Close removes it.
+	SensorSocket string
 
 	// Workspace is a directory to show at /workspace, where the workload then starts.
 	Workspace         string
@@ -83,13 +89,6 @@ type Spec struct {
 
 	// BootTimeout bounds each step before Start. The default is three minutes.
 	BootTimeout time.Duration
-
-	// OnEvent gets each event from a VM's kernel, unchecked. OnCounts gets, from
-	// time to time and finally, how many that kernel numbered and how many of
-	// those it dropped. They are called from one goroutine, between Start and
-	// the return of Wait or Close.
-	OnEvent  func(*api.Event)
-	OnCounts func(generated, dropped uint64, final bool)
 }
 
 // Link is a sandbox's network interface.
@@ -127,6 +126,8 @@ func (s *Spec) complete() error {
 			return fmt.Errorf("a VM has 1 to %d CPUs, not %d", maxCPUs, s.CPUs)
 		case s.Accelerator != "" && s.Accelerator != KVM && s.Accelerator != Emulation:
 			return fmt.Errorf("unknown accelerator %q; use %s or %s", s.Accelerator, KVM, Emulation)
+		case s.SensorSocket == "":
+			return errors.New("a VM needs a path for its sensor's socket")
 		case s.Link != nil && s.Link.Tap == nil:
 			return errors.New("a VM's link needs a tap")
 		}

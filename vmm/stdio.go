@@ -136,14 +136,11 @@ func (s *Session) relayStdio(wiring []api.HostMessage_Wiring) {
 // end is closed, so that it sees a broken pipe.
 func (s *Session) relayOutput(descriptor uint32, stream *os.File) error {
 	var writeErr error
-	err := wire.ReceiveChunks(stream, func(data []byte) {
+	err := wire.ReceiveChunks(&output{s, stream}, func(data []byte) {
 		if writeErr == nil {
 			if _, writeErr = s.stdio.files[descriptor].Write(data); writeErr != nil {
 				_ = s.send(&api.HostMessage{Body: &api.HostMessage_CloseOutput_{CloseOutput: &api.HostMessage_CloseOutput{Descriptor_: descriptor}}})
 			}
-		}
-		if s.stdio.ending.Load() {
-			_ = stream.SetReadDeadline(time.Now().Add(silenceLimit))
 		}
 	})
 	hungUp := errors.Is(writeErr, syscall.EPIPE) || s.stdio.terminal[descriptor] && errors.Is(writeErr, syscall.EIO)
@@ -156,10 +153,24 @@ func (s *Session) relayOutput(descriptor uint32, stream *os.File) error {
 	return nil
 }
 
-// expectOutputToEnd stops a sandbox from withholding the end of its output.
-func (s *Session) expectOutputToEnd() {
-	s.stdio.ending.Store(true)
-	for _, stream := range s.streams[wire.Stdio:] {
-		_ = stream.SetReadDeadline(time.Now().Add(silenceLimit))
+// output reads an output stream. Once the workload has ended, a sandbox that
+// runs may not withhold the rest.
+type output struct {
+	session *Session
+	stream  *os.File
+}
+
+func (o *output) Read(p []byte) (int, error) {
+	for silent := time.Duration(0); ; {
+		if err := o.stream.SetReadDeadline(time.Now().Add(patienceStep)); err != nil {
+			return 0, err
+		}
+		n, err := o.stream.Read(p)
+		if !errors.Is(err, os.ErrDeadlineExceeded) || silent >= silenceLimit {
+			return n, err
+		}
+		if o.session.stdio.ending.Load() && !o.session.frozen() {
+			silent += patienceStep
+		}
 	}
 }

@@ -49,6 +49,13 @@ func (s *Session) startVM(ctx context.Context, streams []*os.File, setup *api.Ho
 	for i, stream := range streams {
 		config.Ports = append(config.Ports, qemu.Socket{Name: wire.PortNames[i], File: stream})
 	}
+	listener, err := listen(spec.SensorSocket)
+	if err != nil {
+		return fmt.Errorf("listen on %s for the guest's sensor: %w", spec.SensorSocket, err)
+	}
+	defer closeFiles(listener)
+	s.listens = true
+	config.Ports = append(config.Ports, qemu.Socket{Name: wire.SensorPort, File: listener, Listening: true})
 	if spec.Link != nil {
 		config.Tap, config.MAC = spec.Link.Tap, spec.Link.MAC
 	}

@@ -46,15 +46,14 @@ type Exit struct {
 	Message string
 }
 
-// Start starts the workload. A VM with a working BPF LSM must be enforcing by then.
+// Start starts the workload. A VM with a working BPF LSM refuses until
+// Guest.Enforce has put a policy in force.
 func (s *Session) Start(command Command) error {
 	switch {
 	case len(command.Argv) == 0:
 		return errors.New("no command to run")
 	case s.started.Load():
 		return errors.New("the workload has already started")
-	case s.spec.Boundary == VM && s.info.LSM == nil && !s.enforcing:
-		return errors.New("the guest isn't enforcing a policy yet")
 	}
 	start := &api.HostMessage_Start{Argv: byteStrings(command.Argv), Env: byteStrings(command.Env), User: []byte(command.User)}
 	if command.Terminal != nil {
@@ -63,8 +62,8 @@ func (s *Session) Start(command Command) error {
 	for i := range s.stdio.files {
 		start.Stdio = append(start.Stdio, s.wiring(i, command.Terminal != nil))
 	}
-	if err := s.send(&api.HostMessage{Body: &api.HostMessage_Start_{Start: start}}); err != nil {
-		return fmt.Errorf("start the workload: %w", err)
+	if err := s.sendStart(&api.HostMessage{Body: &api.HostMessage_Start_{Start: start}}); err != nil {
+		return err
 	}
 	s.started.Store(true)
 	s.relayStdio(start.Stdio)
@@ -72,6 +71,26 @@ func (s *Session) Start(command Command) error {
 		defer close(s.finished)
 		s.exit, s.failure = s.follow()
 	}()
+	return nil
+}
+
+func (s *Session) sendStart(start *api.HostMessage) error {
+	const step = "start the workload"
+	if !s.needsPolicy {
+		if err := s.send(start); err != nil {
+			return fmt.Errorf("%s: %w", step, err)
+		}
+		return nil
+	}
+	// Guarded is usually waiting here already, so a frozen VM delays nothing.
+	switch reply, err := s.exchange(context.Background(), step, start); {
+	case err != nil:
+		return err
+	case reply.GetUnguarded() != nil:
+		return errors.New("the guest isn't enforcing a policy yet")
+	case reply.GetGuarded() == nil:
+		return unexpected(reply)
+	}
 	return nil
 }
 
@@ -114,14 +133,13 @@ func (w WindowSize) message() *api.HostMessage_Resize {
 // send sends a message that has no reply, without waiting long for a sandbox
 // that has stopped reading.
 func (s *Session) send(message *api.HostMessage) error {
-	if err := s.streams[wire.Control].SetWriteDeadline(time.Now().Add(silenceLimit)); err != nil {
-		return err
-	}
+	defer s.afterRunning(silenceLimit, func() { _ = s.streams[wire.Control].SetWriteDeadline(time.Now()) })()
 	return s.out.Write(message)
 }
 
 // Wait returns when the workload's main process has ended, the others have been
-// killed, and all their events and output have been delivered. If a signal from
+// killed, and all their output has been delivered. A VM stays up until Close, for Guest.Drain.
+// If a signal from
 // Signal ended it, output that nobody reads is given up after two seconds.
 func (s *Session) Wait(ctx context.Context) (Exit, error) {
 	if !s.started.Load() {
@@ -143,7 +161,7 @@ func (s *Session) Wait(ctx context.Context) (Exit, error) {
 			abandon = time.After(abandonAfter)
 		}
 	}
-	s.expectOutputToEnd()
+	s.stdio.ending.Store(true)
 	for {
 		select {
 		case <-s.stdio.drained:
@@ -158,4 +176,12 @@ func (s *Session) Wait(ctx context.Context) (Exit, error) {
 			return exit, context.Cause(ctx)
 		}
 	}
+}
+
+func byteStrings(texts []string) [][]byte {
+	result := make([][]byte, len(texts))
+	for i, text := range texts {
+		result[i] = []byte(text)
+	}
+	return result
 }

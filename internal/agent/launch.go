@@ -4,9 +4,12 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 
 	"github.com/palisade-sandbox/palisade/api"
+	"github.com/palisade-sandbox/palisade/internal/resolve"
+	"github.com/palisade-sandbox/palisade/internal/table"
 	"github.com/palisade-sandbox/palisade/vmm"
 )
 
@@ -27,9 +30,16 @@ func (s *sandbox) launch(ctx context.Context) error {
 		return err
 	}
 	info := s.session.Info()
-	s.report.stream.SetUsers(info.Users)
-	if s.spec.Machine.Boundary == vmm.VM {
-		lsm = info.LSM
+	if s.guest == nil {
+		s.report.stream.SetUsers(resolve.Users(s.root()))
+	} else {
+		guest, err := s.guest.Await(ctx)
+		if err != nil {
+			return err
+		}
+		s.report.stream.SetUsers(guest.Users)
+		s.report.stream.SyncGuestClock(guest.Clock.UnixNano())
+		lsm = guest.LSM
 		if err := s.requireLSM("the guest's kernel", lsm, "or give --kernel one that has it"); err != nil {
 			return err
 		}
@@ -75,23 +85,34 @@ func (s *sandbox) boot(ctx context.Context) (err error) {
 	if machine.Boundary == vmm.Process {
 		machine.WorkloadCgroup = string(s.footprint.workload())
 	} else {
-		machine.OnEvent = s.report.fromGuest
-		machine.OnCounts = func(generated, dropped uint64, final bool) {
-			s.report.account(api.Source_SOURCE_GUEST, generated, dropped, final)
-		}
+		machine.SensorSocket = filepath.Join(s.footprint.entry.Path(), "sensor.sock")
 	}
 	if s.session, err = vmm.Launch(ctx, machine); err != nil {
 		return err
 	}
 	if machine.Boundary == vmm.VM {
-		s.report.stream.SyncGuestClock(s.session.GuestClock().UnixNano())
+		s.guest = vmm.DialGuest(machine.SensorSocket, vmm.GuestOptions{
+			OnEvent: s.report.fromGuest,
+			OnCounts: func(generated, dropped uint64, final bool) {
+				s.report.account(api.Source_SOURCE_GUEST, generated, dropped, final)
+			},
+		})
 	}
 	return nil
 }
 
+func (s *sandbox) root() string { return fmt.Sprintf("/proc/%d/root", s.session.PID()) }
+
+func (s *sandbox) resolve(ctx context.Context) (resolve.Resolution, error) {
+	if s.guest != nil {
+		return s.guest.Resolve(ctx, s.spec.Policy.Prefixes())
+	}
+	return resolve.In(s.root(), s.spec.Policy.Prefixes())
+}
+
 // confine compiles the policy for the sandbox's root, and returns once the workload's kernel enforces it.
 func (s *sandbox) confine(ctx context.Context) error {
-	resolution, err := s.session.Resolve(ctx, s.spec.Policy.Prefixes())
+	resolution, err := s.resolve(ctx)
 	if err != nil {
 		return err
 	}
@@ -107,7 +128,7 @@ func (s *sandbox) confine(ctx context.Context) error {
 		return err
 	}
 	if s.spec.Machine.Boundary == vmm.VM {
-		return s.session.Enforce(ctx, compiled)
+		return s.guest.Enforce(ctx, compiled, table.ProcessLimit{})
 	}
 	if err := s.kernel.Confine(string(s.footprint.workload()), compiled); err != nil {
 		return err

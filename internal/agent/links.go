@@ -3,6 +3,7 @@ package agent
 import (
 	"strings"
 
+	"github.com/palisade-sandbox/palisade/internal/resolve"
 	"github.com/palisade-sandbox/palisade/internal/table"
 	"github.com/palisade-sandbox/palisade/vmm"
 )
@@ -10,7 +11,7 @@ import (
 // plantable returns a test of whether a workload, this one's predecessor or its
 // author, could have put a symbolic link at a path. That is so anywhere in the
 // workspace and, where changes outlast the sandbox, wherever a grant lets it write.
-func plantable(spec Spec, resolution vmm.Resolution) func(link string) bool {
+func plantable(spec Spec, resolution resolve.Resolution) func(link string) bool {
 	lasting := spec.Machine.Boundary == vmm.Process && spec.Policy.Section("files").Allowlist
 	evaluator := spec.Policy.Evaluator(resolution.Paths)
 	known := map[string]bool{}

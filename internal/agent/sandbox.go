@@ -36,6 +36,7 @@ type sandbox struct {
 	dns       *resolver.Relay
 	inspects  bool
 	session   *vmm.Session
+	guest     *vmm.Guest
 	watchers  []func() // each ends a goroutine and waits for it
 }
 
@@ -84,6 +85,9 @@ func (s *sandbox) account(final bool) error {
 // wait returns the workload's exit code.
 func (s *sandbox) wait(ctx context.Context) (int, error) {
 	exit, err := s.session.Wait(ctx)
+	if err == nil && s.guest != nil {
+		err = s.guest.Drain(ctx)
+	}
 	// A guest that gives a reason for giving up has still ended its stream early.
 	var ownOutput *fs.PathError
 	gaveUp := s.spec.Machine.Boundary == vmm.VM && err != nil && ctx.Err() == nil && !errors.As(err, &ownOutput)
@@ -102,8 +106,11 @@ func (s *sandbox) wait(ctx context.Context) (int, error) {
 // something may still be running, so enforcement must stay on.
 func (s *sandbox) stop() error {
 	var err error
+	if s.guest != nil {
+		err = s.guest.Close()
+	}
 	if s.session != nil {
-		err = s.session.Close()
+		err = errors.Join(err, s.session.Close())
 	}
 	err = errors.Join(err, s.footprint.group.Kill())
 	for _, stop := range s.watchers {

@@ -17,7 +17,9 @@ import (
 const portTimeout = 20 * time.Second
 
 // boot gets a VM as far as talking to the host.
-func boot() (ports [wire.Streams]*os.File, err error) {
+// It returns the ports of these names.
+func boot(names []string) (ports []*os.File, err error) {
+	ports = make([]*os.File, len(names))
 	if err := mountAll(devMount, sysMount); err != nil {
 		return ports, err
 	}
@@ -25,14 +27,14 @@ func boot() (ports [wire.Streams]*os.File, err error) {
 		return ports, err
 	}
 	// QEMU announces ports, and then their names, some time after the driver loads.
-	for deadline := time.Now().Add(portTimeout); slices.Contains(ports[:], nil); time.Sleep(2 * time.Millisecond) {
+	for deadline := time.Now().Add(portTimeout); slices.Contains(ports, nil); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			return ports, errors.New("no virtio-serial ports: the kernel needs virtio_mmio and virtio_console, built in or in lib/modules/RELEASE beside its image")
 		}
 		devices, _ := os.ReadDir("/sys/class/virtio-ports")
 		for _, device := range devices {
 			name, _ := os.ReadFile(filepath.Join("/sys/class/virtio-ports", device.Name(), "name"))
-			if i := slices.Index(wire.PortNames[:], strings.TrimSpace(string(name))); i >= 0 && ports[i] == nil {
+			if i := slices.Index(names, strings.TrimSpace(string(name))); i >= 0 && ports[i] == nil {
 				if ports[i], err = os.OpenFile("/dev/"+device.Name(), os.O_RDWR, 0); err != nil {
 					return ports, err
 				}

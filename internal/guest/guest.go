@@ -1,6 +1,6 @@
 // Package guest is a sandbox's init. It sets the sandbox up as the host asks,
-// starts the workload, and reports on it. In a VM it also puts the policy in
-// force in the guest's kernel.
+// starts the workload, and reports on it. In a VM it also runs the monitor,
+// which puts policies in force in the guest's kernel.
 package guest
 
 import (
@@ -40,11 +40,11 @@ func Run(args []string, console io.Writer) error {
 }
 
 func runVM() error {
-	ports, err := boot()
+	ports, err := boot(append(wire.PortNames[:], wire.SensorPort))
 	if err != nil {
 		return err
 	}
-	return newSession(ports, true).serve()
+	return newSession([wire.Streams]*os.File(ports), ports[wire.Streams]).serve()
 }
 
 func runProcess() error {
@@ -58,5 +58,5 @@ func runProcess() error {
 	for i := range streams {
 		streams[i] = os.NewFile(uintptr(wire.FirstStreamFD+i), wire.PortNames[i])
 	}
-	return newSession(streams, false).serve()
+	return newSession(streams, nil).serve()
 }

@@ -5,34 +5,43 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"time"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/palisade-sandbox/palisade/api"
-	"github.com/palisade-sandbox/palisade/enforcer"
-	"github.com/palisade-sandbox/palisade/internal/resolve"
-	"github.com/palisade-sandbox/palisade/internal/table"
+	"github.com/palisade-sandbox/palisade/internal/guest/monitor"
 	"github.com/palisade-sandbox/palisade/internal/wire"
 )
 
 // session is init's side of the control stream.
 type session struct {
-	vm      bool
 	streams [wire.Streams]*os.File
-	out     outbox
-	ended   chan error
+	// sensorPort is nil except in a VM.
+	sensorPort *os.File
+	out        *wire.Writer
 
 	setup    *api.HostMessage_Setup
-	kernel   *enforcer.Enforcer
-	table    table.Table
-	monitor  *monitor
+	monitor  *monitor.Monitor
 	workload *workload
+
+	// mu keeps Guarded and Unguarded in the order of what they tell of.
+	mu        sync.Mutex
+	unguarded bool
 }
 
-func newSession(streams [wire.Streams]*os.File, vm bool) *session {
-	ended := make(chan error, 2)
-	return &session{vm: vm, streams: streams, out: newOutbox(streams[wire.Control], ended), ended: ended}
+func newSession(streams [wire.Streams]*os.File, sensorPort *os.File) *session {
+	return &session{streams: streams, sensorPort: sensorPort, out: wire.NewWriter(streams[wire.Control], wire.MaxGuestMessage)}
+}
+
+func (s *session) inVM() bool { return s.sensorPort != nil }
+
+// send drops its error: if the stream is broken, reading it fails too, which ends init.
+func (s *session) send(message *api.GuestMessage) { _ = s.out.Write(message) }
+
+// fail tells the host why init can't go on. The host then ends the sandbox.
+func (s *session) fail(err error) {
+	s.send(&api.GuestMessage{Body: &api.GuestMessage_Failure_{Failure: &api.GuestMessage_Failure{Reason: []byte(err.Error())}}})
 }
 
 // serve returns when the control stream ends.
@@ -42,13 +51,12 @@ func (s *session) serve() error {
 		return fmt.Errorf("uname: %w", err)
 	}
 	hello := &api.GuestMessage_Hello{Version: wire.Version, KernelRelease: []byte(unix.ByteSliceToString(name.Release[:]))}
-	// Not through the outbox: until this write succeeds, a port may not be
-	// connected yet, and reading it would give an end of file.
-	if err := wire.NewWriter(s.streams[wire.Control], wire.MaxGuestMessage).Write(&api.GuestMessage{Body: &api.GuestMessage_Hello_{Hello: hello}}); err != nil {
+	// Until this write succeeds, a port may not be connected yet, and reading it
+	// would give an end of file.
+	if err := s.out.Write(&api.GuestMessage{Body: &api.GuestMessage_Hello_{Hello: hello}}); err != nil {
 		return fmt.Errorf("greet the host: %w", err)
 	}
-	go func() { s.ended <- s.obey() }()
-	if err := <-s.ended; !errors.Is(err, io.EOF) {
+	if err := s.obey(); !errors.Is(err, io.EOF) {
 		return fmt.Errorf("control stream: %w", err)
 	}
 	return nil
@@ -67,7 +75,7 @@ func (s *session) obey() error {
 			continue
 		}
 		if failure = s.handle(message); failure != nil {
-			s.out.fail(failure)
+			s.fail(failure)
 		}
 	}
 }
@@ -78,10 +86,6 @@ func (s *session) handle(message *api.HostMessage) error {
 	switch {
 	case s.setup == nil && message.GetSetup() != nil:
 		return s.setUp(message.GetSetup())
-	case preparing && message.GetResolve() != nil:
-		return s.resolve(texts(message.GetResolve().Paths))
-	case preparing && s.kernel != nil && s.monitor == nil && message.GetTablePart() != nil:
-		return s.addTablePart(message.GetTablePart())
 	case preparing && message.GetStart() != nil:
 		return s.start(message.GetStart())
 	case running && message.GetSignal() != nil:
@@ -100,7 +104,7 @@ func (s *session) handle(message *api.HostMessage) error {
 func (s *session) setUp(setup *api.HostMessage_Setup) error {
 	s.setup = setup
 	prepare := prepareNamespaces
-	if s.vm {
+	if s.inVM() {
 		prepare = prepareVM
 	}
 	if err := prepare(setup); err != nil {
@@ -112,75 +116,60 @@ func (s *session) setUp(setup *api.HostMessage_Setup) error {
 	if err := configureNetwork(setup.Link); err != nil {
 		return err
 	}
-	ready := &api.GuestMessage_Ready{Users: map[uint32][]byte{}}
-	for uid, name := range resolve.Users("/") {
-		ready.Users[uid] = []byte(name)
+	if s.inVM() {
+		s.startMonitor()
 	}
-	if s.vm {
-		var err error
-		if s.kernel, err = newEnforcer(); err != nil {
-			ready.LsmError = []byte(err.Error())
-		}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.send(&api.GuestMessage{Body: &api.GuestMessage_Ready_{Ready: &api.GuestMessage_Ready{NeedsPolicy: s.unguarded}}})
+	if s.inVM() {
+		go s.monitor.ServePort(s.sensorPort) // only now, as Ready precedes Guarded
 	}
-	ready.ClockUnixNano = time.Now().UnixNano()
-	s.out <- &api.GuestMessage{Body: &api.GuestMessage_Ready_{Ready: ready}}
 	return nil
 }
 
-func (s *session) resolve(paths []string) error {
-	found, err := resolve.In("/", paths)
-	if err != nil {
-		return err
-	}
-	result := new(api.GuestMessage_Resolved)
-	for _, written := range paths {
-		answer := &api.GuestMessage_ResolvedPath{Path: []byte(found.Paths[written]), MultiCall: found.MultiCall[written] != ""}
-		for _, link := range found.Links[written] {
-			answer.Links = append(answer.Links, []byte(link))
-		}
-		result.Paths = append(result.Paths, answer)
-	}
-	s.out <- &api.GuestMessage{Body: &api.GuestMessage_Resolved_{Resolved: result}}
-	return nil
-}
-
-func (s *session) addTablePart(part *api.HostMessage_TablePart) (err error) {
-	s.table = append(s.table, part.Cells...)
-	if !part.Last {
-		return nil
-	}
-	var ports []string
+// startMonitor prepares to confine everything but init, and to keep the
+// workload from the ports, through which it could speak as init.
+func (s *session) startMonitor() {
+	ports := []string{s.sensorPort.Name()}
 	for _, stream := range s.streams {
 		ports = append(ports, stream.Name())
 	}
-	if s.monitor, err = enforce(s.kernel, s.table, ports); err != nil {
-		return err
+	kernel, err := monitor.OpenKernel(cgroupRoot, ports)
+	s.unguarded = err == nil
+	s.monitor = monitor.New(monitor.Options{Root: "/", Kernel: kernel, LSM: err, OnEnforced: s.guarded})
+}
+
+func (s *session) guarded() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.unguarded {
+		s.unguarded = false
+		s.send(&api.GuestMessage{Body: &api.GuestMessage_Guarded_{Guarded: &api.GuestMessage_Guarded{}}})
 	}
-	s.table = nil
-	s.out <- &api.GuestMessage{Body: &api.GuestMessage_Enforcing_{Enforcing: &api.GuestMessage_Enforcing{}}}
-	return nil
 }
 
 func (s *session) start(start *api.HostMessage_Start) (err error) {
-	if s.monitor != nil {
-		s.monitor.start(s.out)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.unguarded {
+		s.send(&api.GuestMessage{Body: &api.GuestMessage_Unguarded_{Unguarded: &api.GuestMessage_Unguarded{}}})
+		return nil
 	}
-	if s.workload, err = startWorkload(start, s.streams, confinement{unprivileged: !s.vm, inCgroup: s.setup.WorkloadCgroup}); err != nil {
+	if s.workload, err = startWorkload(start, s.streams, confinement{unprivileged: !s.inVM(), inCgroup: s.setup.WorkloadCgroup}); err != nil {
 		return err
 	}
 	go func() {
 		exited, err := s.workload.wait()
-		if err == nil && s.monitor != nil {
-			exited.Counts, err = s.monitor.stop()
-		}
-		if s.vm {
+		if s.inVM() {
+			s.monitor.Finish()
 			unix.Sync() // the workspace is complete before the host hears of the end
 		}
 		if err != nil {
-			s.out.fail(err)
+			s.fail(err)
 			return
 		}
-		s.out <- &api.GuestMessage{Body: &api.GuestMessage_Exited_{Exited: exited}}
+		s.send(&api.GuestMessage{Body: &api.GuestMessage_Exited_{Exited: exited}})
 	}()
 	return nil
 }

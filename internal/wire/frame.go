@@ -47,7 +47,11 @@ func (r *Reader) Read(m proto.Message) error {
 	} else if err != nil {
 		return err
 	}
-	if err := (proto.UnmarshalOptions{DiscardUnknown: true, RecursionLimit: maxDepth}).Unmarshal(r.body, m); err != nil {
+	return unmarshal(r.body, m)
+}
+
+func unmarshal(body []byte, m proto.Message) error {
+	if err := (proto.UnmarshalOptions{DiscardUnknown: true, RecursionLimit: maxDepth}).Unmarshal(body, m); err != nil {
 		return fmt.Errorf("malformed message: %w", err)
 	}
 	return nil

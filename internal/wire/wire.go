@@ -2,8 +2,12 @@
 // their streams, and the names by which they find them.
 package wire
 
-// Version is the protocol that this build speaks.
-const Version = 1
+// The protocols that this build speaks. An agent can meet the sensor of an
+// older build, so SensorVersion changes only when the two couldn't work together.
+const (
+	Version       = 2
+	SensorVersion = 1
+)
 
 // The streams, as indexes into PortNames and as offsets from FirstStreamFD.
 const (
@@ -19,6 +23,9 @@ const (
 
 // PortNames names the streams' virtio-serial ports in a VM.
 var PortNames = [Streams]string{"palisade.control", "palisade.stdio", "palisade.stderr"}
+
+// SensorPort names the port that carries SensorMessages and AgentMessages.
+const SensorPort = "palisade.sensor"
 
 // The one argument of palisade-guest.
 const (
@@ -48,18 +55,14 @@ const (
 	WorkspaceTag = "workspace"
 )
 
-// Limits on the user names in Ready.
-const (
-	MaxUsers    = 4096
-	MaxUserName = 64
-)
-
 // Size limits, in bytes.
 const (
 	// MaxGuestMessage bounds what a guest can make the host allocate.
 	MaxGuestMessage = 1 << 20
 	// MaxHostMessage leaves room for the longest command that Linux runs.
 	MaxHostMessage = 8 << 20
+	// MaxAgentMessage holds a batch of paths, or a part of a table.
+	MaxAgentMessage = 1 << 20
 	// MaxChunk is the most data in a Chunk.
 	MaxChunk = 64 << 10
 )

@@ -41,7 +41,7 @@ func TestReaderRefuses(t *testing.T) {
 		process = &api.Process{Parent: process}
 	}
 	var deep bytes.Buffer
-	if err := NewWriter(&deep, MaxGuestMessage).Write(&api.GuestMessage{Body: &api.GuestMessage_Event{Event: &api.Event{Process: process}}}); err != nil {
+	if err := NewWriter(&deep, MaxGuestMessage).Write(&api.SensorMessage{Body: &api.SensorMessage_Event{Event: &api.Event{Process: process}}}); err != nil {
 		t.Fatal(err)
 	}
 	for name, test := range map[string]struct{ stream, want string }{
@@ -51,7 +51,7 @@ func TestReaderRefuses(t *testing.T) {
 		"not protobuf": {"\x00\x00\x00\x01\xff", "malformed"},
 		"too deep":     {deep.String(), "malformed"},
 	} {
-		err := NewReader(strings.NewReader(test.stream), MaxGuestMessage).Read(new(api.GuestMessage))
+		err := NewReader(strings.NewReader(test.stream), MaxGuestMessage).Read(new(api.SensorMessage))
 		if err == nil || !strings.Contains(err.Error(), test.want) {
 			t.Errorf("%s: got %v, want %q", name, err, test.want)
 		}

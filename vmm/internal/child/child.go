@@ -92,6 +92,9 @@ func onDisposableThread(f func()) {
 	<-moved
 }
 
+// PID identifies the process in the caller's PID namespace.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
 // Done is closed when the process has ended.
 func (p *Process) Done() <-chan struct{} { return p.done }
 

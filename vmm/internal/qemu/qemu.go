@@ -32,10 +32,12 @@ type Config struct {
 	Cgroup        string
 }
 
-// Socket is a connected socket and the name by which the guest knows it.
+// Socket is a socket and the name by which the guest knows it.
 type Socket struct {
 	Name string
 	File *os.File
+	// Listening has QEMU accept one connection at a time. Otherwise File is connected.
+	Listening bool
 }
 
 // Find returns the path of QEMU.
@@ -112,10 +114,10 @@ func (c *commandLine) devices(config Config) {
 		c.add("-device", fmt.Sprintf("virtio-serial-device,max_ports=%d", len(config.Ports)+1))
 	}
 	for _, port := range config.Ports {
-		c.add("-device", fmt.Sprintf("virtserialport,chardev=%s,name=%s", c.socket(port.File), port.Name))
+		c.add("-device", fmt.Sprintf("virtserialport,chardev=%s,name=%s", c.socket(port), port.Name))
 	}
 	for _, share := range config.Shares {
-		c.add("-device", fmt.Sprintf("vhost-user-fs-device,chardev=%s,tag=%s", c.socket(share.File), share.Name))
+		c.add("-device", fmt.Sprintf("vhost-user-fs-device,chardev=%s,tag=%s", c.socket(share), share.Name))
 	}
 	if disk := config.Disk; disk != nil {
 		// QEMU holds the image only for reading. What the guest writes, such as
@@ -131,9 +133,13 @@ func (c *commandLine) devices(config Config) {
 }
 
 // socket adds a character device and returns its ID.
-func (c *commandLine) socket(file *os.File) string {
-	fd := child.FD(c.pass(file))
+func (c *commandLine) socket(socket Socket) string {
+	fd := child.FD(c.pass(socket.File))
 	id := fmt.Sprintf("socket%d", fd)
-	c.add("-chardev", fmt.Sprintf("socket,id=%s,fd=%d", id, fd))
+	device := fmt.Sprintf("socket,id=%s,fd=%d", id, fd)
+	if socket.Listening {
+		device += ",server=on,wait=off"
+	}
+	c.add("-chardev", device)
 	return id
 }

@@ -1,0 +1,86 @@
+package monitor
+
+import (
+	"errors"
+	"runtime/debug"
+
+	"github.com/palisade-sandbox/palisade/api"
+	"github.com/palisade-sandbox/palisade/enforcer"
+	"github.com/palisade-sandbox/palisade/internal/table"
+	"github.com/palisade-sandbox/palisade/sensor"
+)
+
+const (
+	ringBytes = 2 << 20
+	maxTasks  = 16 << 10
+)
+
+// kernel is the running kernel. Its programs go with this process.
+type kernel struct {
+	enforcer *enforcer.Enforcer
+	sandbox  *enforcer.Sandbox
+	ring     *sensor.Ring
+
+	cgroup    string
+	protected []string
+	confined  bool
+}
+
+// OpenKernel prepares to confine the tasks of a cgroup, other than this process,
+// and to keep them from the protected paths. It fails if this kernel can't.
+func OpenKernel(cgroup string, protected []string) (Kernel, error) {
+	e, err := enforcer.New(enforcer.Options{RingBytes: ringBytes, MaxTasks: maxTasks})
+	if err != nil {
+		return nil, err
+	}
+	k := &kernel{enforcer: e, cgroup: cgroup, protected: protected}
+	if err = e.ProbeLSM(); err == nil {
+		k.sandbox, err = e.NewSandbox()
+	}
+	if err == nil {
+		k.ring, err = sensor.NewRing(e.Events())
+	}
+	if err != nil {
+		return nil, errors.Join(err, e.Close())
+	}
+	return k, nil
+}
+
+func (k *kernel) Enforce(compiled table.Table, limit table.ProcessLimit) error {
+	if k.confined {
+		if err := k.sandbox.SetTable(compiled); err != nil {
+			return err
+		}
+		return k.sandbox.SetProcessLimit(limit)
+	}
+	for _, path := range k.protected {
+		if err := k.enforcer.Protect(path); err != nil {
+			return err
+		}
+	}
+	if err := k.sandbox.SetProcessLimit(limit); err != nil {
+		return err
+	}
+	if err := k.sandbox.Confine(enforcer.Scope{Cgroup: k.cgroup, SpareSelf: true}, compiled); err != nil {
+		return err
+	}
+	k.confined = true
+	debug.FreeOSMemory() // loading took far more than running does
+	return nil
+}
+
+func (k *kernel) Run(deliver func(*api.Event), commit func()) error {
+	return k.ring.Run(func(record sensor.Record) { deliver(record.Event) }, commit)
+}
+
+func (k *kernel) Stop() error { return k.ring.Stop() }
+
+func (k *kernel) Status(status *api.SensorMessage_Status) error {
+	counts, err := k.sandbox.Counts()
+	if err != nil {
+		return err
+	}
+	usage, err := k.sandbox.Usage()
+	status.Generated, status.Dropped, status.Processes = counts.Generated, counts.Dropped, usage.Processes
+	return err
+}

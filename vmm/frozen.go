@@ -1,0 +1,42 @@
+package vmm
+
+import (
+	"bytes"
+	"context"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+// patienceStep is how often a wait asks whether the sandbox is frozen.
+const patienceStep = time.Second
+
+// frozen reports whether the sandbox's cgroup, or one above it, is frozen.
+func (s *Session) frozen() bool {
+	if s.spec.Cgroup == "" {
+		return false
+	}
+	events, _ := os.ReadFile(filepath.Join(s.spec.Cgroup, "cgroup.events")) // a cgroup that has gone isn't frozen
+	return bytes.Contains(events, []byte("frozen 1"))
+}
+
+// afterRunning calls expire once the sandbox has had limit to run in, unless
+// stop is called first. Time that it spends frozen doesn't count.
+func (s *Session) afterRunning(limit time.Duration, expire func()) (stop func()) {
+	ctx, stop := context.WithCancel(context.Background())
+	go func() {
+		for limit > 0 {
+			step := min(limit, patienceStep)
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(step):
+			}
+			if !s.frozen() {
+				limit -= step
+			}
+		}
+		expire()
+	}()
+	return stop
+}

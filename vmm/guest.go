@@ -1,0 +1,206 @@
+package vmm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/palisade-sandbox/palisade/api"
+)
+
+const (
+	firstRedial = 20 * time.Millisecond
+	lastRedial  = time.Second
+	// faultInterval keeps a guest from turning rubbish into a flood of alerts.
+	faultInterval = time.Minute
+)
+
+var errGuestClosed = errors.New("the connection to the guest's sensor was closed")
+
+// GuestOptions say what to do with a guest's reports. Any callback may be nil.
+// They are called from one goroutine, which reads nothing meanwhile, so they may
+// call no method of the Guest but Processes and LastHeard.
+type GuestOptions struct {
+	// After is the Offset of the last event that the caller has. The guest sends those beyond it.
+	After uint64
+	// OnHello is called at each connection, before its events.
+	OnHello func(GuestInfo)
+	// OnEvent gets each event once, unchecked except that Offset grows.
+	OnEvent func(*api.Event)
+	// Commit is called after a batch of events. The guest keeps them until it returns.
+	Commit func()
+	// OnCounts gets, when they change and finally, how many events the guest's
+	// kernel numbered and how many of those it dropped.
+	OnCounts func(generated, dropped uint64, final bool)
+	// OnFault is told, at most once a minute, that the stream broke its
+	// protocol, or ended without its final counts, as when the VMM is killed.
+	OnFault func(error)
+}
+
+// GuestInfo is what a guest says of itself.
+type GuestInfo struct {
+	// Kernel is its kernel's release.
+	Kernel string
+	// LSM says why that kernel has no working BPF LSM. It is nil if it has one.
+	LSM error
+	// Users names the user IDs in its /etc/passwd, as it was at boot.
+	Users map[uint32]string
+	// Clock is what the clock that dates its events reads now.
+	Clock time.Time
+	// Tag is that of the table in force, or 0 if there is none.
+	Tag uint32
+}
+
+// Guest is the host's end of a VM's sensor stream. It is safe for concurrent use.
+type Guest struct {
+	socket  string
+	options GuestOptions
+	cancel  context.CancelFunc
+	stopped chan struct{}
+	// turn is held for the length of a request, and guards requests.
+	turn     chan struct{}
+	requests uint64
+	reader   guestReader
+
+	mu      sync.Mutex
+	state   guestState
+	changed chan struct{} // closed and replaced when state changes
+}
+
+type guestState struct {
+	// connection is nil unless the guest has said Hello on it.
+	connection *guestConnection
+	info       GuestInfo
+	greeted    time.Time
+	heard      time.Time
+	processes  uint64
+	final      bool
+	// trouble says why there is no connection.
+	trouble error
+	// reached is set once something has listened on the socket.
+	reached bool
+	// failure says why the sensor can't report.
+	failure error
+}
+
+// DialGuest connects to the sensor behind a Spec's SensorSocket. It returns at
+// once, and dials again whenever there is no connection, until Close.
+func DialGuest(socket string, options GuestOptions) *Guest {
+	ctx, cancel := context.WithCancel(context.Background())
+	g := &Guest{
+		socket: socket, options: options, cancel: cancel, reader: guestReader{offset: options.After},
+		stopped: make(chan struct{}), turn: make(chan struct{}, 1), changed: make(chan struct{}),
+	}
+	go g.keepConnected(ctx)
+	return g
+}
+
+func (g *Guest) keepConnected(ctx context.Context) {
+	defer close(g.stopped)
+	for delay := firstRedial; ; delay = min(2*delay, lastRedial) {
+		socket, err := dial(ctx, g.socket)
+		if err == nil {
+			g.update(func(s *guestState) { s.reached = true })
+			began := time.Now()
+			if err = g.converse(ctx, socket); time.Since(began) > lastRedial {
+				delay = firstRedial
+			}
+		}
+		g.update(func(s *guestState) { s.trouble = err })
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(delay):
+		}
+	}
+}
+
+func (g *Guest) update(change func(*guestState)) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	change(&g.state)
+	close(g.changed)
+	g.changed = make(chan struct{})
+}
+
+func (g *Guest) current() (guestState, <-chan struct{}) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.state, g.changed
+}
+
+// await returns the first state that is ready, unless it is clear that there will be none.
+func (g *Guest) await(ctx context.Context, ready func(guestState) bool) (guestState, error) {
+	for {
+		state, changed := g.current()
+		switch {
+		case ready(state):
+			return state, nil
+		case state.reached && nobodyListens(state.trouble):
+			return state, fmt.Errorf("%w: its VM has gone", ErrGuestStream)
+		case errors.Is(state.trouble, errSensorVersion):
+			return state, state.trouble
+		}
+		select {
+		case <-changed:
+		case <-g.stopped:
+			return state, errGuestClosed
+		case <-ctx.Done():
+			if state.trouble != nil {
+				return state, fmt.Errorf("%w (%w)", context.Cause(ctx), state.trouble)
+			}
+			return state, context.Cause(ctx)
+		}
+	}
+}
+
+// Await returns once the guest is connected, and OnHello has returned. It waits
+// for a socket that isn't there yet, but not for one that has gone.
+func (g *Guest) Await(ctx context.Context) (GuestInfo, error) {
+	state, err := g.await(ctx, func(s guestState) bool { return s.connection != nil })
+	if err != nil {
+		return GuestInfo{}, fmt.Errorf("reach the guest's sensor: %w", err)
+	}
+	info := state.info
+	info.Users, info.Clock = maps.Clone(info.Users), info.Clock.Add(time.Since(state.greeted))
+	return info, nil
+}
+
+// Drain returns once the workload has ended, all its events are committed and
+// OnCounts has had the final counts. It fails if there is no VM to send them.
+func (g *Guest) Drain(ctx context.Context) error {
+	state, err := g.await(ctx, func(s guestState) bool { return s.final || s.failure != nil || nobodyListens(s.trouble) })
+	switch {
+	case err != nil:
+		return fmt.Errorf("collect the guest's last events: %w", err)
+	case state.final:
+		return nil
+	case state.failure != nil:
+		return state.failure
+	}
+	return fmt.Errorf("%w: its VM went before its last events were collected", ErrGuestStream)
+}
+
+// Processes returns how many processes the workload had at the last heartbeat.
+// A guest without BPF LSM counts none.
+func (g *Guest) Processes() uint64 {
+	state, _ := g.current()
+	return state.processes
+}
+
+// LastHeard returns when the last heartbeat came, or the zero time. A guest that
+// runs sends one each second.
+func (g *Guest) LastHeard() time.Time {
+	state, _ := g.current()
+	return state.heard
+}
+
+// Close leaves the guest's policy in force, and its events waiting. No callback runs afterwards.
+func (g *Guest) Close() error {
+	g.cancel()
+	<-g.stopped
+	return nil
+}

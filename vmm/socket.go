@@ -1,0 +1,63 @@
+package vmm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// A socket's address holds 107 bytes, so both ends name it through a descriptor.
+const maxSocketName = 80
+
+// listen makes a socket that only this user can connect to.
+func listen(path string) (*os.File, error) {
+	name := filepath.Base(path)
+	if len(name) > maxSocketName {
+		return nil, fmt.Errorf("the last part of the path may take %d bytes", maxSocketName)
+	}
+	dir, err := os.OpenFile(filepath.Dir(path), unix.O_PATH|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer closeFiles(dir)
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	socket := os.NewFile(uintptr(fd), path)
+	// The file is born with the socket's mode.
+	if err = socket.Chmod(0o600); err == nil {
+		err = unix.Bind(fd, &unix.SockaddrUnix{Name: fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), name)})
+	}
+	if err == nil {
+		err = unix.Listen(fd, 1)
+	}
+	if err != nil {
+		closeFiles(socket)
+		return nil, err
+	}
+	return socket, nil
+}
+
+func dial(ctx context.Context, path string) (net.Conn, error) {
+	file, err := os.OpenFile(path, unix.O_PATH, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer closeFiles(file)
+	connection, err := new(net.Dialer).DialContext(ctx, "unix", fmt.Sprintf("/proc/self/fd/%d", file.Fd()))
+	if cause, ok := errors.AsType[*os.SyscallError](err); ok {
+		return nil, &os.PathError{Op: "connect to", Path: path, Err: cause.Err}
+	}
+	return connection, err
+}
+
+// nobodyListens reports whether dial's error means that there is no VMM, and not a busy one.
+func nobodyListens(err error) bool {
+	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ECONNREFUSED)
+}
