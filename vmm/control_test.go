@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -46,20 +47,13 @@ func drive(t *testing.T, s *Session) (Exit, error) {
 	if err := s.handshake(t.Context(), new(api.HostMessage_Setup)); err != nil {
 		return Exit{}, err
 	}
-	if _, err := s.Resolve(t.Context(), []string{"/bin"}); err != nil {
+	if err := s.Start(Command{Argv: []string{"true"}}); err != nil {
 		return Exit{}, err
 	}
-	if err := s.Enforce(t.Context(), []uint64{1}); err != nil {
-		return Exit{}, err
-	}
-	check(t, s.Start(Command{Argv: []string{"true"}}))
 	return s.Wait(t.Context())
 }
 
-var goodScript = []string{
-	`hello {version: 1}`, `ready {}`, `resolved {paths {path: "/usr/bin"}}`, `enforcing {}`,
-	`event {exec {}}`, `counts {generated: 1}`, `exited {signal: 9 counts {generated: 1}}`,
-}
+var goodScript = []string{`hello {version: 2}`, `ready {needs_policy: true}`, `guarded {}`, `exited {signal: 9}`}
 
 func TestGuestMustFollowTheProtocol(t *testing.T) {
 	if exit, err := drive(t, scripted(t, script(t, goodScript...))); err != nil || exit.Code != 137 {
@@ -71,18 +65,15 @@ func TestGuestMustFollowTheProtocol(t *testing.T) {
 		want       string
 		streamLost bool
 	}{
-		{0, `hello {version: 2}`, "speaks protocol 2", false},
-		{1, `event {}`, "(event)", true},
+		{0, `hello {version: 1}`, "speaks protocol 1", false},
+		{1, `guarded {}`, "(guarded)", true},
 		{1, `failure {reason: "a\033[2J\n\377"}`, `a\x1b[2J\n\xff`, false},
 		{2, ``, "(unknown)", true},
-		{2, `resolved {}`, "(resolved)", true},
-		{2, `resolved {paths {path: "/a/../b"}}`, "bad path", true},
-		{2, `resolved {paths {path: "/a\0"}}`, "bad path", true},
-		{3, `exited {}`, "(exited)", true},
-		{4, `hello {version: 1}`, "(hello)", true},
-		{6, `exited {code: 256 counts {}}`, "(exited)", true},
-		{6, `exited {}`, "(exited)", true},
-		{6, `event {}`, "stream ended", true},
+		{2, `exited {}`, "(exited)", true},
+		{2, `unguarded {}`, "isn't enforcing", false},
+		{2, `guarded {}`, "stream ended", true},
+		{3, `hello {version: 2}`, "(hello)", true},
+		{3, `exited {code: 256}`, "(exited)", true},
 	} {
 		messages := append(slices.Clone(goodScript[:test.at]), test.message)
 		_, err := drive(t, scripted(t, script(t, messages...)))
@@ -100,22 +91,33 @@ func TestSilentGuestTimesOut(t *testing.T) {
 	}
 }
 
-func TestVMDoesNotStartBeforeEnforcing(t *testing.T) {
-	s := scripted(t, script(t, goodScript...))
-	check(t, s.handshake(t.Context(), new(api.HostMessage_Setup)))
-	if err := s.Start(Command{Argv: []string{"true"}}); err == nil {
-		t.Error("it started")
+func TestFrozenTimeDoesNotCount(t *testing.T) {
+	s := &Session{spec: Spec{Cgroup: t.TempDir()}}
+	events := filepath.Join(s.spec.Cgroup, "cgroup.events")
+	check(t, os.WriteFile(events, []byte("populated 1\nfrozen 1\n"), 0o600))
+	expired := make(chan struct{})
+	defer s.afterRunning(time.Millisecond, func() { close(expired) })()
+	select {
+	case <-expired:
+		t.Fatal("the time ran out while it was frozen")
+	case <-time.After(100 * time.Millisecond):
 	}
+	check(t, os.WriteFile(events, []byte("populated 1\nfrozen 0\n"), 0o600))
+	<-expired
 }
 
 func TestLaunchRefuses(t *testing.T) {
+	socket := socketPath(t)
 	for want, spec := range map[string]Spec{
 		"unknown boundary":          {Boundary: "jail"},
 		"needs the vm boundary":     {Boundary: Process, Rootfs: "/"},
 		"at least 256 MiB":          {Boundary: VM, MemoryMiB: 64},
-		"is not a directory":        {Boundary: VM, Workspace: os.DevNull},
-		"neither a directory nor a": {Boundary: VM, Rootfs: os.DevNull},
-		"not a Linux kernel":        {Boundary: VM, Kernel: "control_test.go"},
+		"is not a directory":        {Boundary: VM, SensorSocket: socket, Workspace: os.DevNull},
+		"neither a directory nor a": {Boundary: VM, Rootfs: os.DevNull, SensorSocket: socket},
+		"not a Linux kernel":        {Boundary: VM, Kernel: "control_test.go", SensorSocket: socket},
+		"sensor's socket":           {Boundary: VM},
+		"may take 80 bytes":         {Boundary: VM, SensorSocket: socket + strings.Repeat("x", 80)},
+		"already in use":            {Boundary: VM, SensorSocket: fileWith(t, nil).Name()},
 	} {
 		if _, err := Launch(t.Context(), spec); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
@@ -125,7 +127,7 @@ func TestLaunchRefuses(t *testing.T) {
 
 func FuzzGuestStream(f *testing.F) {
 	f.Add(script(f, goodScript...))
-	f.Add(script(f, `hello {version: 1 kernel_release: "\033"}`, `failure {reason: "\r"}`))
+	f.Add(script(f, `hello {version: 2 kernel_release: "\033"}`, `failure {reason: "\r"}`))
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		s := scripted(t, append([]byte{}, stream...))
 		exit, err := drive(t, s)

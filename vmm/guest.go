@@ -103,7 +103,7 @@ func (g *Guest) keepConnected(ctx context.Context) {
 	for delay := firstRedial; ; delay = min(2*delay, lastRedial) {
 		socket, err := dial(ctx, g.socket)
 		if err == nil {
-			g.update(func(s *guestState) { s.reached = true })
+			g.update(func(s *guestState) { s.reached, s.trouble = true, nil })
 			began := time.Now()
 			if err = g.converse(ctx, socket); time.Since(began) > lastRedial {
 				delay = firstRedial

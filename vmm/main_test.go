@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/palisade-sandbox/palisade/internal/table"
 	"github.com/palisade-sandbox/palisade/policies"
 )
 
@@ -41,36 +42,61 @@ func check(t testing.TB, err error) {
 	}
 }
 
-// launch returns a sandbox that is ready to start. A VM's policy has these sections.
-func launch(t *testing.T, spec Spec, sections ...string) *Session {
+// socketPath returns a path that is too long for a socket's address.
+func socketPath(t testing.TB) string {
+	dir := filepath.Join(t.TempDir(), strings.Repeat("d", 120))
+	check(t, os.Mkdir(dir, 0o700))
+	return filepath.Join(dir, "sensor.sock")
+}
+
+func boot(t *testing.T, spec Spec) *Session {
 	t.Helper()
 	var err error
 	spec.Guest, err = buildGuest()
 	check(t, err)
-	spec.Accelerator = Emulation
+	spec.Accelerator, spec.SensorSocket = Emulation, socketPath(t)
 	s, err := Launch(t.Context(), spec)
 	check(t, err)
 	t.Cleanup(func() { check(t, s.Close()) })
-	if spec.Boundary == Process {
-		return s
+	return s
+}
+
+// launch returns a sandbox that is ready to start. A VM's policy has these
+// sections, and no agent stays connected to it.
+func launch(t *testing.T, spec Spec, sections ...string) *Session {
+	t.Helper()
+	s := boot(t, spec)
+	if spec.Boundary == VM {
+		g := DialGuest(s.spec.SensorSocket, GuestOptions{})
+		defer g.Close()
+		check(t, g.Enforce(patient(t), compile(t, g, sections...), table.ProcessLimit{}))
 	}
+	return s
+}
+
+func compile(t *testing.T, g *Guest, sections ...string) table.Table {
+	t.Helper()
 	file := filepath.Join(t.TempDir(), "policy.yaml")
 	check(t, os.WriteFile(file, []byte("apiVersion: palisade/v1\nname: test\n"+strings.Join(sections, "\n")), 0o600))
 	policy, err := policies.Load(file)
 	check(t, err)
-	resolution, err := s.Resolve(t.Context(), policy.Prefixes())
+	resolution, err := g.Resolve(patient(t), policy.Prefixes())
 	check(t, err)
 	compiled, err := policy.Compile(resolution.Paths)
 	check(t, err)
-	check(t, s.Enforce(t.Context(), compiled))
-	return s
+	return compiled
+}
+
+// patient returns a context that ends only if something hangs.
+func patient(t testing.TB) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
+	t.Cleanup(cancel)
+	return ctx
 }
 
 func wait(t *testing.T, s *Session) Exit {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
-	defer cancel()
-	exit, err := s.Wait(ctx)
+	exit, err := s.Wait(patient(t))
 	check(t, err)
 	return exit
 }

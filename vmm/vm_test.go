@@ -19,9 +19,15 @@ import (
 func TestVMStreamsAndEvents(t *testing.T) {
 	input := make([]byte, 1<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(input)
+	spec := Spec{Boundary: VM, Stdin: fileWith(t, input), Stdout: fileWith(t, nil), Stderr: fileWith(t, nil), Workspace: t.TempDir()}
+	s := launch(t, spec, "files: {deny: [/tmp/secret]}")
+	check(t, s.Start(shell(`cat; exec >&2; pwd; ls /proc/$$/fd; touch /tmp/secret
+		echo kept > file; chmod 750 file; chmod u+s file; chmod g+s file; sleep 1000 & exit 3`)))
+	got := result{wait(t, s), contents(t, spec.Stdout.Name()), contents(t, spec.Stderr.Name())}
+
+	// No agent was there while it ran.
 	var received, denied, generated uint64
-	spec := Spec{
-		Boundary: VM, Stdin: fileWith(t, input), Workspace: t.TempDir(),
+	g := DialGuest(s.spec.SensorSocket, GuestOptions{
 		OnEvent: func(event *api.Event) {
 			received++
 			if string(event.GetFile().GetPath()) == "/tmp/secret" && event.GetVerdict().GetAction() == api.Action_ACTION_DENY {
@@ -33,9 +39,8 @@ func TestVMStreamsAndEvents(t *testing.T) {
 				generated = count
 			}
 		},
-	}
-	got := run(t, spec, shell(`cat; exec >&2; pwd; ls /proc/$$/fd; touch /tmp/secret
-		echo kept > file; chmod 750 file; chmod u+s file; chmod g+s file; sleep 1000 & exit 3`), "files: {deny: [/tmp/secret]}")
+	})
+	check(t, errors.Join(g.Drain(patient(t)), g.Close()))
 	const stderr = "/workspace\n0\n1\n2\ntouch: /tmp/secret: Permission denied\n" +
 		"chmod: file: Operation not permitted\nchmod: file: Operation not permitted\n"
 	if got.Code != 3 || got.stdout != string(input) || got.stderr != stderr {
@@ -62,8 +67,12 @@ func TestVMBlockedStreamsAndReadOnlyShares(t *testing.T) {
 		Boundary: VM, Kernel: kernel.Image, Rootfs: "/", Workspace: workspace, WorkspaceReadOnly: true,
 		Stdin: fileWith(t, make([]byte, 16<<20)), Stdout: stdoutEnd, Stderr: stderrEnd,
 	})
-	if info := s.Info(); info.Class != "emulated-vm" || info.Kernel != kernel.Release || info.Users[0] != "root" {
-		t.Errorf("got %+v", info)
+	g := DialGuest(s.spec.SensorSocket, GuestOptions{})
+	defer g.Close()
+	guest, err := g.Await(patient(t))
+	check(t, err)
+	if info := s.Info(); info.Class != "emulated-vm" || info.Kernel != kernel.Release || guest.Kernel != kernel.Release || guest.Users[0] != "root" {
+		t.Errorf("got %+v and %+v", info, guest)
 	}
 	// The root has the workspace's directory too. Writing there works, but only in memory.
 	command := shell(`yes >&2; echo $? > "$DIR/status"
@@ -112,7 +121,7 @@ func TestVMBootFailureShowsTheConsole(t *testing.T) {
 	broken := fileWith(t, []byte(contents(t, busybox)))
 	_, err = broken.WriteAt([]byte{0, 0}, 18) // e_machine
 	check(t, err)
-	_, err = Launch(t.Context(), Spec{Boundary: VM, Guest: broken.Name(), Accelerator: Emulation})
+	_, err = Launch(t.Context(), Spec{Boundary: VM, Guest: broken.Name(), Accelerator: Emulation, SensorSocket: socketPath(t)})
 	if !errors.Is(err, ErrGuestStream) || !strings.Contains(err.Error(), "Failed to execute /init") {
 		t.Errorf("got %v", err)
 	}

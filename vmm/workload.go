@@ -133,6 +133,9 @@ func (w WindowSize) message() *api.HostMessage_Resize {
 // send sends a message that has no reply, without waiting long for a sandbox
 // that has stopped reading.
 func (s *Session) send(message *api.HostMessage) error {
+	if err := s.streams[wire.Control].SetWriteDeadline(time.Time{}); err != nil {
+		return err
+	}
 	defer s.afterRunning(silenceLimit, func() { _ = s.streams[wire.Control].SetWriteDeadline(time.Now()) })()
 	return s.out.Write(message)
 }

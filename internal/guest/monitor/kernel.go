@@ -47,19 +47,17 @@ func OpenKernel(cgroup string, protected []string) (Kernel, error) {
 }
 
 func (k *kernel) Enforce(compiled table.Table, limit table.ProcessLimit) error {
+	// The table comes last, so that after an error the old one is still in force.
+	if err := k.sandbox.SetProcessLimit(limit); err != nil {
+		return err
+	}
 	if k.confined {
-		if err := k.sandbox.SetTable(compiled); err != nil {
-			return err
-		}
-		return k.sandbox.SetProcessLimit(limit)
+		return k.sandbox.SetTable(compiled)
 	}
 	for _, path := range k.protected {
 		if err := k.enforcer.Protect(path); err != nil {
 			return err
 		}
-	}
-	if err := k.sandbox.SetProcessLimit(limit); err != nil {
-		return err
 	}
 	if err := k.sandbox.Confine(enforcer.Scope{Cgroup: k.cgroup, SpareSelf: true}, compiled); err != nil {
 		return err

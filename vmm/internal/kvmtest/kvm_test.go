@@ -11,6 +11,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/palisade-sandbox/palisade/internal/lab"
+	"github.com/palisade-sandbox/palisade/internal/table"
 	"github.com/palisade-sandbox/palisade/policies"
 	"github.com/palisade-sandbox/palisade/vmm"
 )
@@ -48,10 +49,10 @@ func newLink(t *testing.T) *vmm.Link {
 }
 
 func TestKVMIsUsedWhereItWorks(t *testing.T) {
-	workspace := t.TempDir()
+	workspace, socket := t.TempDir(), filepath.Join(t.TempDir(), "sensor.sock")
 	s, err := vmm.Launch(t.Context(), vmm.Spec{
 		Boundary: vmm.VM, Guest: lab.Binary(t, "palisade-guest"), MemoryMiB: 256,
-		Workspace: workspace, Link: newLink(t), Stderr: os.Stderr,
+		Workspace: workspace, Link: newLink(t), Stderr: os.Stderr, SensorSocket: socket,
 	})
 	check(t, err)
 	defer func() { check(t, s.Close()) }()
@@ -62,10 +63,13 @@ func TestKVMIsUsedWhereItWorks(t *testing.T) {
 	check(t, err)
 	compiled, err := policy.Compile(nil)
 	check(t, err)
-	check(t, s.Enforce(t.Context(), compiled))
+	guest := vmm.DialGuest(socket, vmm.GuestOptions{})
+	defer guest.Close()
+	check(t, guest.Enforce(t.Context(), compiled, table.ProcessLimit{}))
 	check(t, s.Start(vmm.Command{Argv: []string{"sh", "-c", "ping -c1 192.0.2.1 && ping -c1 2001:db8::1 && echo reached > file"}}))
 	exit, err := s.Wait(t.Context())
 	check(t, err)
+	check(t, guest.Drain(t.Context()))
 	if file, _ := os.ReadFile(filepath.Join(workspace, "file")); exit.Code != 0 || string(file) != "reached\n" {
 		t.Errorf("exit %+v, file %q", exit, file)
 	}
