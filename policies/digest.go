@@ -16,6 +16,9 @@ func (p *Policy) digest() (string, error) {
 		return "", fmt.Errorf("digest policy %s: %w", p.name, err)
 	}
 	lines := []string{"settings " + string(rest)}
+	if p.auditsLimits {
+		lines = append(lines, "limits audited")
+	}
 	for name, s := range p.sections {
 		lines = append(lines, fmt.Sprintf("section %s %t %t %t", name, s.Present, s.Allowlist, s.Audited))
 	}
@@ -44,6 +47,10 @@ func (p *Policy) digest() (string, error) {
 
 // deriveTag hashes all that an event says of the policy that decided it.
 func (p *Policy) deriveTag() uint32 {
-	sum := sha256.Sum256([]byte(p.name + "\x00" + p.version + "\x00" + strings.Join(p.rules, "\x00")))
-	return max(binary.LittleEndian.Uint32(sum[:]), 1)
+	digest := sha256.New()
+	fmt.Fprintf(digest, "%q %q", p.name, p.version)
+	for _, s := range p.RuleStatements() {
+		fmt.Fprintf(digest, "%q %q %q", s.Where, s.Key, s.Value)
+	}
+	return max(binary.LittleEndian.Uint32(digest.Sum(nil)), 1)
 }

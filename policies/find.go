@@ -2,22 +2,18 @@ package policies
 
 import (
 	"embed"
-	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/palisade-sandbox/palisade/internal/strictyaml"
 	"github.com/palisade-sandbox/palisade/policies/internal/document"
 )
 
 //go:embed profiles/*.yaml
 var profiles embed.FS
-
-var extensions = []string{".yaml", ".yml", ".json"}
 
 // source is the content of a policy file.
 type source struct {
@@ -27,64 +23,78 @@ type source struct {
 	data     []byte
 }
 
-// finder turns names and paths into sources.
-type finder struct {
-	dirs  []string
-	names map[string]map[string][]string // by directory: the files that declare each name
+// tree is where policy files lie.
+type tree interface {
+	// read refuses what isn't a regular file.
+	read(file string) (source, error)
+	has(file string) bool
+	// list returns the paths of the policy files in dir.
+	list(dir string) []string
 }
 
-// find returns what ref means in the extends of from, or on its own if from is nil.
-func (f *finder) find(ref string, from *source) (source, error) {
-	if strings.Contains(ref, "/") || slices.Contains(extensions, filepath.Ext(ref)) {
-		if from == nil {
-			return readSource(ref) // It may be a pipe.
-		}
+// finder turns names and paths into sources.
+type finder struct {
+	tree
+	dirs []string
+	// strict makes a name ambiguous even if one file is called so and another only declares it.
+	strict bool
+	names  map[string]map[string][]string // by directory: the files that declare each name
+}
+
+// unknownName is the error for a name that no policy has.
+type unknownName struct{ error }
+
+func isPath(ref string) bool {
+	return strings.Contains(ref, "/") || strictyaml.HasExtension(ref)
+}
+
+// find returns what ref means in the extends of from.
+func (f *finder) find(ref string, from source) (source, error) {
+	if isPath(ref) {
 		if !filepath.IsAbs(ref) {
 			dir, _ := filepath.Split(from.file)
 			ref = dir + strings.TrimPrefix(ref, "./") // Not cleaned, as dir may be a link.
 		}
-		if info, err := os.Stat(ref); err == nil && !info.Mode().IsRegular() {
-			return source{}, fmt.Errorf("%q isn't a regular file; name a policy file", ref)
-		}
-		return readSource(ref)
+		return f.read(ref)
 	}
-	dirs := f.dirs
-	if from != nil && from.shipped {
-		dirs = nil
-	} else if from != nil {
-		dirs = append([]string{filepath.Dir(from.file)}, dirs...)
+	var dirs []string
+	if !from.shipped {
+		dirs = append([]string{filepath.Dir(from.file)}, f.dirs...)
 	}
-	found, err := f.named(ref, dirs, from)
+	return f.byName(ref, dirs, from)
+}
+
+// byName returns the one policy of that name. from is zero unless a file asks.
+func (f *finder) byName(name string, dirs []string, from source) (source, error) {
+	found, err := f.named(name, dirs, from)
 	switch {
 	case err != nil:
 		return source{}, err
 	case len(found) == 1:
 		return found[0], nil
 	case len(found) > 1:
-		return source{}, fmt.Errorf("the name %q means both %s and %s; rename one, or give a path", ref, found[0].file, found[1].file)
-	case from != nil && stem(from.file) == ref:
-		return *from, nil // The caller reports the cycle.
-	case from == nil && isRegular(ref):
-		return readSource(ref)
+		return source{}, fmt.Errorf("the name %q means both %s and %s; rename one, or give a path", name, found[0].file, found[1].file)
+	case from.file != "" && stem(from.file) == name:
+		return from, nil // The caller reports the cycle.
 	}
-	return source{}, fmt.Errorf("no policy is named %q; %s (a file's path needs a slash or .yaml)", ref, document.Suggest(ref, f.known(dirs)))
+	return source{}, unknownName{fmt.Errorf("no policy is named %q; %s (a file's path needs a slash or .yaml)", name, strictyaml.Suggest(name, f.known(dirs)))}
 }
 
 // named returns the policies of that name other than from: a shipped profile and files
 // called NAME.yaml, or if there are none, files that declare the name.
-func (f *finder) named(name string, dirs []string, from *source) ([]source, error) {
+func (f *finder) named(name string, dirs []string, from source) ([]source, error) {
 	var found []source
 	add := func(files []string) error {
 		for _, file := range files {
-			if !isRegular(file) {
+			if !f.has(file) {
 				continue
 			}
-			s, err := readSource(file)
+			s, err := f.read(file)
 			if err != nil {
 				return err
 			}
 			same := func(other source) bool { return other.identity == s.identity }
-			if !slices.ContainsFunc(found, same) && (from == nil || !same(*from)) {
+			if !slices.ContainsFunc(found, same) && !same(from) {
 				found = append(found, s)
 			}
 		}
@@ -96,11 +106,11 @@ func (f *finder) named(name string, dirs []string, from *source) ([]source, erro
 	}
 	var files []string
 	for _, dir := range dirs {
-		for _, extension := range extensions {
+		for _, extension := range strictyaml.Extensions() {
 			files = append(files, filepath.Join(dir, name+extension))
 		}
 	}
-	if err := add(files); err != nil || len(found) > 0 {
+	if err := add(files); err != nil || len(found) > 0 && !f.strict {
 		return found, err
 	}
 	files = nil
@@ -117,13 +127,9 @@ func (f *finder) declared(dir string) map[string][]string {
 		return names
 	}
 	names := map[string][]string{}
-	entries, _ := os.ReadDir(dir) // What can't be read isn't found, and that is reported.
-	for _, entry := range entries {
-		file := filepath.Join(dir, entry.Name())
-		if !slices.Contains(extensions, filepath.Ext(file)) || !isRegular(file) {
-			continue
-		}
-		if s, err := readSource(file); err == nil {
+	for _, file := range f.list(dir) {
+		// What can't be read isn't found, and that is reported.
+		if s, err := f.read(file); err == nil {
 			if name := document.DeclaredName(s.data); name != "" {
 				names[name] = append(names[name], file)
 			}
@@ -148,40 +154,7 @@ func (f *finder) known(dirs []string) []string {
 			names = append(names, name)
 		}
 	}
-	slices.Sort(names)
-	return slices.Compact(names)
-}
-
-func readSource(file string) (source, error) {
-	in, err := os.Open(file)
-	if err != nil {
-		return source{}, unreadable(file, err)
-	}
-	defer func() { _ = in.Close() }()
-	data, err := io.ReadAll(io.LimitReader(in, document.MaxBytes+1))
-	if err != nil {
-		return source{}, unreadable(file, err)
-	}
-	identity := file
-	if target, err := filepath.EvalSymlinks(file); err == nil {
-		identity = target
-	}
-	if identity, err = filepath.Abs(identity); err != nil {
-		return source{}, unreadable(file, err)
-	}
-	return source{file: file, identity: identity, data: data}, nil
-}
-
-func unreadable(file string, err error) error {
-	if cause := errors.Unwrap(err); cause != nil {
-		err = cause
-	}
-	return fmt.Errorf("can't read the policy %q: %w", file, err)
-}
-
-func isRegular(file string) bool {
-	info, err := os.Stat(file)
-	return err == nil && info.Mode().IsRegular()
+	return sortedSet(names)
 }
 
 // stem returns a file's name without its directory and extension.

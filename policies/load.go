@@ -1,7 +1,9 @@
 package policies
 
 import (
+	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -17,21 +19,27 @@ const (
 	maxTotalBytes = 4 * document.MaxBytes
 )
 
+var errTooLarge = fmt.Errorf("the files together are larger than the limit of %d MiB; replace lists of paths by globs", maxTotalBytes>>20)
+
 // Load reads a policy and merges it with all that it extends.
 //
 // An argument with a slash, or that ends in .yaml, .yml or .json, is a file.
 // Any other is the name of a shipped profile, or of a policy in searchDirs.
 // The error has a line for each problem, most of them starting with FILE:LINE.
 func Load(nameOrFile string, searchDirs ...string) (*Policy, error) {
-	l := loader{finder: finder{dirs: searchDirs}, loaded: map[string]*layer{}}
-	top, err := l.find(nameOrFile, nil)
+	f := &finder{tree: disk{}, dirs: searchDirs}
+	var top source
+	var err error
+	if !isPath(nameOrFile) {
+		top, err = f.byName(nameOrFile, searchDirs, source{})
+	}
+	if isPath(nameOrFile) || errors.As(err, new(unknownName)) && f.has(nameOrFile) {
+		top, err = readSource(nameOrFile)
+	}
 	if err != nil {
 		return nil, err
 	}
-	if _, err := l.load(top, nil); err != nil {
-		return nil, err
-	}
-	return merge(l.layers)
+	return (&loader{finder: f}).policy(top)
 }
 
 //go:generate go run ./internal/genschema ../schema/policy.schema.json
@@ -49,48 +57,100 @@ type layer struct {
 
 func (l *layer) where(line int) string { return fmt.Sprintf("%s:%d", l.file, line) }
 
-// loader follows extends.
-type loader struct {
-	finder
-	loaded map[string]*layer // by identity
-	layers []*layer          // each once, and after all that it extends
-	bytes  int
-}
-
-// load parses s and all that it extends. The chain of files leads to s.
-func (l *loader) load(s source, chain []source) (*layer, error) {
+func parseLayer(s source) (*layer, error) {
 	doc, keys, err := document.Parse(s.file, s.data)
 	if err != nil {
 		return nil, err
 	}
 	doc.Name = cmp.Or(doc.Name, document.Name(stem(s.file)))
-	child := &layer{source: s, Document: doc, keys: keys}
+	return &layer{source: s, Document: doc, keys: keys}, nil
+}
+
+// loader follows the extends of one policy.
+type loader struct {
+	*finder
+	// elsewhere, if set, is asked for a name that no file of the tree has. With no policy and no error, the entry is passed over.
+	elsewhere Names
+	// followed, if set, is told each source that an entry of extends leads to.
+	followed func(source)
+
+	loaded map[string]*layer // by identity
+	layers []*layer          // each once, and after all that it extends
+	bytes  int
+}
+
+func (l *loader) policy(top source) (*Policy, error) {
+	if _, err := l.load(top, nil); err != nil {
+		return nil, err
+	}
+	return merge(l.layers)
+}
+
+// load parses s and all that it extends. The chain of files leads to s.
+func (l *loader) load(s source, chain []source) (*layer, error) {
+	child, err := parseLayer(s)
+	if err != nil {
+		return nil, err
+	}
 	chain = append(slices.Clip(chain), s)
 	l.bytes += len(s.data)
 	seen := map[document.Text]bool{}
-	for _, entry := range doc.Extends {
+	for _, entry := range child.Extends {
 		if seen[entry.Value] {
 			continue
 		}
 		seen[entry.Value] = true
-		next, err := l.find(string(entry.Value), &s)
-		if err == nil {
-			err = l.admit(next, chain)
-		}
+		next, parent, err := l.follow(string(entry.Value), chain)
 		if err != nil {
 			return nil, fmt.Errorf("%s: extends: %w", child.where(entry.Line), err)
 		}
-		parent := l.loaded[next.identity]
-		if parent == nil {
+		if parent == nil && next.file != "" {
 			if parent, err = l.load(next, chain); err != nil {
 				return nil, err
 			}
 		}
-		child.parents = append(child.parents, parent)
+		if parent != nil {
+			child.parents = append(child.parents, parent)
+		}
 	}
-	l.loaded[s.identity] = child
-	l.layers = append(l.layers, child)
-	return child, nil
+	return l.add(child), nil
+}
+
+// follow returns what the last file of chain means by ref: a layer if that is loaded, or else a source.
+func (l *loader) follow(ref string, chain []source) (source, *layer, error) {
+	from := chain[len(chain)-1]
+	next, err := l.find(ref, from)
+	if l.elsewhere != nil && !from.shipped && (next.shipped || errors.As(err, new(unknownName))) {
+		named, err := l.elsewhere(ref)
+		if named == nil || err != nil {
+			return source{}, nil, err
+		}
+		parent, err := l.include(named.files, chain)
+		return source{}, parent, err
+	}
+	if err == nil {
+		err = l.admit(next, chain)
+	}
+	if err == nil && l.followed != nil {
+		l.followed(next)
+	}
+	return next, l.loaded[next.identity], err
+}
+
+// add returns the layer that stands for a parsed file. Copies that extend the
+// same count as one, since only on a disk can links be told from copies.
+func (l *loader) add(parsed *layer) *layer {
+	i := slices.IndexFunc(l.layers, func(other *layer) bool {
+		return bytes.Equal(other.data, parsed.data) && slices.Equal(other.parents, parsed.parents)
+	})
+	if i < 0 {
+		i, l.layers = len(l.layers), append(l.layers, parsed)
+	}
+	if l.loaded == nil {
+		l.loaded = map[string]*layer{}
+	}
+	l.loaded[parsed.identity] = l.layers[i]
+	return l.layers[i]
 }
 
 // admit checks that the last file of chain may extend next.
@@ -107,10 +167,10 @@ func (l *loader) admit(next source, chain []source) error {
 		return nil
 	case len(chain) == maxExtends:
 		return fmt.Errorf("the chain is longer than the limit of %d files; list the files side by side", maxExtends)
-	case len(l.layers)+len(chain) >= maxFiles:
+	case max(len(l.loaded), len(l.layers))+len(chain) >= maxFiles:
 		return fmt.Errorf("the policy has more than the limit of %d files; join some", maxFiles)
 	case l.bytes+len(next.data) > maxTotalBytes:
-		return fmt.Errorf("the files together are larger than the limit of %d MiB; replace lists of paths by globs", maxTotalBytes>>20)
+		return errTooLarge
 	}
 	return nil
 }

@@ -13,7 +13,7 @@ import (
 // merge joins layers, of which the last is the policy's own file.
 func merge(layers []*layer) (*Policy, error) {
 	top := layers[len(layers)-1]
-	p := &Policy{name: string(top.Name), rules: []string{"default"}, sections: mergeSections(layers)}
+	p := &Policy{name: string(top.Name), rules: []string{"default"}, sections: mergeSections(layers), files: keep(layers), auditsLimits: auditsLimits(layers)}
 	for _, l := range layers {
 		if err := p.addRules(l); err != nil {
 			return nil, err
@@ -105,16 +105,8 @@ func (p *Policy) operationRules(l *layer) []pending {
 func (p *Policy) netRules(l *layer) []pending {
 	var rules []pending
 	add := func(list *[]netRule, line int, peer document.Peer, r netRule) {
-		r.cidr, r.protocol = peer.CIDR.Prefix, string(peer.Protocol)
-		if !r.deny {
-			r.protocol = cmp.Or(r.protocol, "tcp")
-		}
-		for _, ports := range peer.Ports {
-			r.ports = append(r.ports, portRange{ports.First, ports.Last})
-		}
 		rules = append(rules, pending{line, func(index uint32) {
-			r.index = index
-			*list = append(*list, r)
+			*list = append(*list, r.with(index, peer))
 		}})
 	}
 	egress, ingress := cmp.Or(l.Egress, new(document.Egress)), cmp.Or(l.Ingress, new(document.Ingress))
@@ -137,4 +129,16 @@ func (p *Policy) netRules(l *layer) []pending {
 		}})
 	}
 	return rules
+}
+
+// with completes a rule with its index, and what all network rules have.
+func (r netRule) with(index uint32, peer document.Peer) netRule {
+	r.index, r.cidr, r.protocol = index, peer.CIDR.Prefix, string(peer.Protocol)
+	if !r.deny {
+		r.protocol = cmp.Or(r.protocol, "tcp")
+	}
+	for _, ports := range peer.Ports {
+		r.ports = append(r.ports, portRange{ports.First, ports.Last})
+	}
+	return r
 }

@@ -63,6 +63,7 @@ func (p *Policy) networkHeader() table.Node {
 	section := p.Section("ingress")
 	ingress := table.Verdict{Denied: true, Audited: section.Present && section.Audited, Reason: api.Reason_REASON_NO_RULE}
 	header := table.Node{table.NetworkVersion, table.HeaderEgress: egress.Edge(), table.HeaderIngress: ingress.Edge()}
+	header[table.HeaderTag] = table.Edge(p.tag)
 	if len(p.proxies) > 0 || slices.ContainsFunc(p.egress, inspectsAnyPort) {
 		header[table.HeaderInspects] = 1
 	}

@@ -31,7 +31,11 @@ type Policy struct {
 	egress, ingress []netRule
 	proxies         []proxyRule
 
-	settings settings
+	settings     settings
+	auditsLimits bool
+	// files and grants are what the policy was made from.
+	files  []keptFile
+	grants []keptGrant
 	// statements explains all that isn't a rule.
 	statements []Statement
 }

@@ -15,7 +15,8 @@ type Host string
 
 var hostLabel = regexp.MustCompile(`^([a-z0-9_-]{1,63}|\*\*?)$`)
 
-func (h *Host) parse(text string) error {
+// Parse implements strictyaml.Scalar.
+func (h *Host) Parse(text string) error {
 	name := strings.TrimSuffix(strings.ToLower(text), ".")
 	address, _, _ := strings.Cut(name, "/")
 	_, notAddress := netip.ParseAddr(address)
@@ -50,7 +51,8 @@ func (h *Host) parse(text string) error {
 // CIDR is a range of addresses.
 type CIDR struct{ netip.Prefix }
 
-func (c *CIDR) parse(text string) error {
+// Parse implements strictyaml.Scalar.
+func (c *CIDR) Parse(text string) error {
 	prefix, err := netip.ParsePrefix(text)
 	if address, notAddress := netip.ParseAddr(text); notAddress == nil && address.Zone() == "" {
 		prefix, err = netip.PrefixFrom(address, address.BitLen()), nil
@@ -71,7 +73,8 @@ func (c *CIDR) parse(text string) error {
 // Ports is a range of ports that includes both its ends.
 type Ports struct{ First, Last uint16 }
 
-func (p *Ports) parse(text string) error {
+// Parse implements strictyaml.Scalar.
+func (p *Ports) Parse(text string) error {
 	low, high, isRange := strings.Cut(text, "-")
 	if !isRange {
 		high = low
@@ -91,7 +94,8 @@ func (p *Ports) parse(text string) error {
 // Proxy is the address and port of an HTTP proxy.
 type Proxy struct{ netip.AddrPort }
 
-func (p *Proxy) parse(text string) error {
+// Parse implements strictyaml.Scalar.
+func (p *Proxy) Parse(text string) error {
 	parsed, err := netip.ParseAddrPort(text)
 	if a := parsed.Addr(); err != nil || parsed.Port() == 0 || a.Zone() != "" || a.Is4In6() || a.IsUnspecified() {
 		return errors.New(`isn't an address and port; write it like "10.0.0.5:3128" or "[2001:db8::5]:3128"`)

@@ -2,52 +2,56 @@ package document
 
 import "errors"
 
-// checker is a mapping whose keys depend on each other.
-type checker interface{ check() error }
-
-func (f *Files) check() error {
+// Check refuses keys that make no sense together.
+func (f *Files) Check() error {
 	if f.Mode == "" && f.Read == nil && f.Write == nil && f.ReadOnly == nil && f.Deny == nil && f.Kill == nil {
 		return errors.New("is empty, so it restricts nothing; write read: [] to deny every file, or remove it")
 	}
 	return nil
 }
 
-func (e *Exec) check() error {
+// Check refuses keys that make no sense together.
+func (e *Exec) Check() error {
 	if e.Mode == "" && e.Allow == nil && e.Deny == nil && e.Kill == nil {
 		return errors.New("is empty, so it restricts nothing; write allow: [] to deny every program, or remove it")
 	}
 	return nil
 }
 
-func (s *Syscalls) check() error {
+// Check refuses keys that make no sense together.
+func (s *Syscalls) Check() error {
 	if s.Mode == "" && s.Deny == nil && s.Kill == nil {
 		return errors.New("is empty, so it restricts nothing; add deny or kill, or remove it")
 	}
 	return nil
 }
 
-func (t *Tools) check() error {
+// Check refuses keys that make no sense together.
+func (t *Tools) Check() error {
 	if t.Allow == nil && t.Approve == nil {
 		return errors.New("is empty; write allow: [] to refuse every tool, or remove it")
 	}
 	return nil
 }
 
-func (p *Peer) check() error {
+// Check refuses keys that make no sense together.
+func (p *Peer) Check() error {
 	if !p.CIDR.IsValid() {
 		return errors.New("needs a cidr")
 	}
 	return p.checkPorts(false)
 }
 
-func (g *IngressGrant) check() error {
-	if err := g.Peer.check(); err != nil {
+// Check refuses keys that make no sense together.
+func (g *IngressGrant) Check() error {
+	if err := g.Peer.Check(); err != nil {
 		return err
 	}
 	return g.checkPorts(true)
 }
 
-func (d *EgressDenial) check() error {
+// Check refuses keys that make no sense together.
+func (d *EgressDenial) Check() error {
 	switch {
 	case d.Host == "" && !d.CIDR.IsValid():
 		return errors.New("needs a host or a cidr")
@@ -57,8 +61,9 @@ func (d *EgressDenial) check() error {
 	return d.checkPorts(false)
 }
 
-func (g *EgressGrant) check() error {
-	if err := g.EgressDenial.check(); err != nil {
+// Check refuses keys that make no sense together.
+func (g *EgressGrant) Check() error {
+	if err := g.EgressDenial.Check(); err != nil {
 		return err
 	}
 	if g.Inspect != "" && g.Inspect != "none" && g.Protocol != "" && g.Protocol != "tcp" {

@@ -2,15 +2,12 @@ package document
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
+	"github.com/palisade-sandbox/palisade/internal/strictyaml"
 	"github.com/palisade-sandbox/palisade/internal/syscalls"
 	"github.com/palisade-sandbox/palisade/internal/table"
 )
-
-// choice is a string that takes one of a few values.
-type choice interface{ Choices() []string }
 
 // The strings with few values. Where values can be compared, Choices lists the weakest first.
 type (
@@ -61,16 +58,9 @@ func (Flag) Choices() []string { return []string{"false", "true"} }
 // Choices lists the values.
 func (Operation) Choices() []string { return table.OperationNames[:] }
 
-// choose returns the one of choices that text is, in any letter case.
-func choose(text string, choices []string) (string, error) {
-	if i := slices.IndexFunc(choices, func(c string) bool { return strings.EqualFold(c, text) }); i >= 0 {
-		return choices[i], nil
-	}
-	return "", fmt.Errorf("is unknown; %s", Suggest(text, choices))
-}
-
-func (o *Operation) parse(text string) error {
-	name, err := choose(text, o.Choices())
+// Parse implements strictyaml.Scalar.
+func (o *Operation) Parse(text string) error {
+	name, err := strictyaml.Choose(text, o.Choices())
 	if _, _, isCall := syscalls.Lookup(text); err != nil && isCall {
 		return fmt.Errorf("is a system call, but the kernel's security hooks refuse whole operations, not single calls; use one of %s, or report it with trace.syscalls",
 			strings.Join(o.Choices(), ", "))
@@ -82,14 +72,22 @@ func (o *Operation) parse(text string) error {
 // Syscall is a system call's name, or "all".
 type Syscall string
 
-func (s *Syscall) parse(text string) error {
+// Parse implements strictyaml.Scalar.
+func (s *Syscall) Parse(text string) error {
 	name := strings.ToLower(text)
 	if _, _, ok := syscalls.Lookup(name); !ok && name != "all" {
-		if near := nearest(name, syscalls.Names()); near != "" {
+		if near := strictyaml.Nearest(name, syscalls.Names()); near != "" {
 			return fmt.Errorf("isn't a system call; did you mean %q?", near)
 		}
 		return fmt.Errorf("isn't a system call; use a name from syscalls(2), or %q", "all")
 	}
 	*s = Syscall(name)
 	return nil
+}
+
+// Parse implements strictyaml.Scalar.
+func (p *Protocol) Parse(text string) error {
+	name, err := strictyaml.Choose(text, p.Choices())
+	*p = Protocol(name)
+	return err
 }

@@ -6,6 +6,8 @@
 // zero value, so an absent list is nil and an empty one is not.
 package document
 
+import "github.com/palisade-sandbox/palisade/internal/strictyaml"
+
 // Document is one policy file.
 type Document struct {
 	APIVersion  APIVersion         `key:"apiVersion" is:"required" doc:"The version of the format."`
@@ -28,10 +30,7 @@ type Document struct {
 }
 
 // Item is an entry of a list, with the line that it starts on.
-type Item[T any] struct {
-	Value T
-	Line  int
-}
+type Item[T any] = strictyaml.Item[T]
 
 // Files is the files section.
 type Files struct {

@@ -236,7 +236,7 @@ func TestRulesKnowTheirLines(t *testing.T) {
 }
 
 func TestEverySlipOfAFileIsReportedAtOnce(t *testing.T) {
-	for slips, want := range map[int]int{3: 3, 100: maxProblems} {
+	for slips, want := range map[int]int{3: 3, 100: 20} {
 		_, _, err := Parse("p.yaml", []byte(head+"files:\n  deny:\n"+strings.Repeat("    - a\n", slips)))
 		if got := strings.Count(fmt.Sprint(err), "is relative"); got != want {
 			t.Errorf("%d slips give %d messages, want %d", slips, got, want)

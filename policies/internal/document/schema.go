@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"math"
 	"reflect"
+
+	"github.com/palisade-sandbox/palisade/internal/strictyaml"
 )
 
 // schema is the part of JSON Schema that describes a Document.
@@ -35,18 +37,18 @@ func Schema() ([]byte, error) {
 
 func schemaOf(t reflect.Type) *schema {
 	switch v := reflect.New(t).Interface().(type) {
-	case item:
-		return schemaOf(v.at(0).Type())
+	case strictyaml.Placed:
+		return schemaOf(v.At(0).Type())
 	case *Flag:
 		return &schema{Type: []string{"boolean", "string"}, Pattern: `^(true|false)$`}
-	case choice:
+	case strictyaml.Choice:
 		return &schema{Enum: v.Choices()}
 	case *Ports:
 		return &schema{Type: []string{"string", "integer"}, Pattern: `^[0-9]+( *- *[0-9]+)?$`, Minimum: 1, Maximum: math.MaxUint16}
 	case *Count:
 		return &schema{Type: []string{"string", "integer"}, Pattern: `^[0-9_]+$`, Minimum: 1}
 	case *Size:
-		return &schema{Type: []string{"string", "integer"}, Pattern: sizePattern.String(), Minimum: 1}
+		return &schema{Type: []string{"string", "integer"}, Pattern: strictyaml.SizePattern.String(), Minimum: 1}
 	case *Name:
 		return &schema{Type: []string{"string", "integer"}, Pattern: namePattern.String()}
 	case *Path, *URLPath:
@@ -59,7 +61,7 @@ func schemaOf(t reflect.Type) *schema {
 		return &schema{Type: []string{"string"}, Pattern: `^([0-9.]+(ns|us|µs|ms|s|m|h))+$`}
 	case *Label, *Text:
 		return &schema{Type: []string{"string", "integer"}}
-	case scalar:
+	case strictyaml.Scalar:
 		return &schema{Type: []string{"string"}}
 	}
 	switch t.Kind() {
@@ -71,22 +73,22 @@ func schemaOf(t reflect.Type) *schema {
 		return &schema{Type: []string{"object"}, Additional: json.RawMessage(`{"type":["string","number","boolean"]}`)}
 	}
 	s := &schema{Type: []string{"object"}, Properties: map[string]*schema{}, Additional: json.RawMessage("false")}
-	for _, f := range fieldsOf(t) {
-		property := schemaOf(t.FieldByIndex(f.index).Type)
-		property.Description = f.doc
-		if f.filled {
+	for _, f := range strictyaml.Fields(t) {
+		property := schemaOf(t.FieldByIndex(f.Index).Type)
+		property.Description = f.Doc
+		if f.Filled {
 			property.MinItems = 1
 		}
-		if f.required {
-			s.Required = append(s.Required, f.key)
+		if f.Required {
+			s.Required = append(s.Required, f.Key)
 		}
-		s.Properties[f.key] = property
+		s.Properties[f.Key] = property
 	}
 	s.requireRuleKeys(t)
 	return s
 }
 
-// requireRuleKeys adds what the check methods ask of a network rule.
+// requireRuleKeys adds what the Check methods ask of a network rule.
 func (s *schema) requireRuleKeys(t reflect.Type) {
 	switch {
 	case s.Properties["host"] != nil:

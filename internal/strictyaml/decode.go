@@ -1,4 +1,4 @@
-package document
+package strictyaml
 
 import (
 	"cmp"
@@ -9,11 +9,12 @@ import (
 	"github.com/goccy/go-yaml/ast"
 )
 
-// decoder fills a Document from a syntax tree, and collects what is wrong.
-// Its depth is bounded by the Document's, whatever aliases refer to.
+// decoder fills a struct from a syntax tree, and collects what is wrong.
+// Its depth is bounded by the struct's, whatever aliases refer to.
 type decoder struct {
+	noun    string
 	anchors map[string]ast.Node
-	fields  map[reflect.Type][]field
+	fields  map[reflect.Type][]Field
 
 	keys     []Key
 	used     map[string]bool // the paths in keys
@@ -30,7 +31,7 @@ func (d *decoder) fail(node ast.Node, path, format string, args ...any) {
 		return
 	}
 	p := problemAt(lineOf(node), format, args...)
-	p.message = cmp.Or(path, "the policy") + " " + p.message
+	p.message = cmp.Or(path, "the "+d.noun) + " " + p.message
 	d.problems = append(d.problems, p)
 	d.stopped = len(d.problems) == maxProblems
 }
@@ -51,8 +52,8 @@ func (d *decoder) decode(node ast.Node, v reflect.Value, path string) {
 	if d.stopped {
 		return
 	}
-	if i, ok := v.Addr().Interface().(item); ok {
-		v = i.at(lineOf(node))
+	if i, ok := v.Addr().Interface().(Placed); ok {
+		v = i.At(lineOf(node))
 	}
 	switch n := node.(type) {
 	case *ast.AnchorNode:
@@ -98,11 +99,11 @@ func (d *decoder) decodeValue(node ast.Node, v reflect.Value, path string) {
 		v = v.Elem()
 	}
 	switch target := v.Addr().Interface().(type) {
-	case scalar:
-		d.decodeScalar(node, path, target.parse)
-	case choice:
+	case Scalar:
+		d.decodeScalar(node, path, target.Parse)
+	case Choice:
 		d.decodeScalar(node, path, func(text string) error {
-			chosen, err := choose(text, target.Choices())
+			chosen, err := Choose(text, target.Choices())
 			v.SetString(chosen)
 			return err
 		})
@@ -157,33 +158,43 @@ func (d *decoder) decodeList(node ast.Node, v reflect.Value, path string) {
 		return
 	}
 	v.Set(reflect.MakeSlice(v.Type(), len(list.Values), len(list.Values)))
+	before := len(d.problems)
 	for i, entry := range list.Values {
 		d.decode(entry, v.Index(i), path)
+	}
+	if len(d.problems) == before {
+		d.check(node, v, path)
 	}
 }
 
 func (d *decoder) decodeStruct(node ast.Node, v reflect.Value, path string) {
 	if d.fields[v.Type()] == nil {
-		d.fields[v.Type()] = fieldsOf(v.Type())
+		d.fields[v.Type()] = Fields(v.Type())
 	}
 	fields, before := d.fields[v.Type()], len(d.problems)
 	for key, entry := range d.entries(node, path) {
-		i := slices.IndexFunc(fields, func(f field) bool { return f.key == key })
+		i := slices.IndexFunc(fields, func(f Field) bool { return f.Key == key })
 		if i < 0 {
 			var known []string
 			for _, f := range fields {
-				known = append(known, f.key)
+				if !f.Unsupported {
+					known = append(known, f.Key)
+				}
 			}
 			d.fail(entry.Key, path, "has the unknown key %q; %s", clip(key), Suggest(key, known))
 			continue
 		}
-		inner, value := strings.TrimPrefix(path+"."+key, "."), v.FieldByIndex(fields[i].index)
+		if fields[i].Unsupported {
+			d.fail(entry.Key, path, "has the key %q, which this build doesn't support; remove it", key)
+			continue
+		}
+		inner, value := strings.TrimPrefix(path+"."+key, "."), v.FieldByIndex(fields[i].Index)
 		if !d.used[inner] {
 			d.used[inner] = true
 			d.keys = append(d.keys, Key{inner, lineOf(entry.Key)})
 		}
 		d.decode(entry.Value, value, inner)
-		if fields[i].filled && !value.IsNil() && value.Len() == 0 {
+		if fields[i].Filled && !value.IsNil() && value.Len() == 0 {
 			d.fail(entry.Key, inner, "is empty, so its rule never matches; list at least one")
 		}
 	}
@@ -191,12 +202,16 @@ func (d *decoder) decodeStruct(node ast.Node, v reflect.Value, path string) {
 		return // What follows would only repeat those problems.
 	}
 	for _, f := range fields {
-		if f.required && v.FieldByIndex(f.index).IsZero() {
-			d.fail(node, path, "needs the key %s; add it%s", f.key, onlyChoice(v.FieldByIndex(f.index)))
+		if f.Required && v.FieldByIndex(f.Index).IsZero() {
+			d.fail(node, path, "needs the key %s; add it%s", f.Key, onlyChoice(v.FieldByIndex(f.Index)))
 		}
 	}
+	d.check(node, v, path)
+}
+
+func (d *decoder) check(node ast.Node, v reflect.Value, path string) {
 	if c, ok := v.Addr().Interface().(checker); ok {
-		if err := c.check(); err != nil {
+		if err := c.Check(); err != nil {
 			d.fail(node, path, "%v", err)
 		}
 	}
@@ -204,7 +219,7 @@ func (d *decoder) decodeStruct(node ast.Node, v reflect.Value, path string) {
 
 // onlyChoice names the value of a key that can have just one.
 func onlyChoice(v reflect.Value) string {
-	if c, ok := v.Interface().(choice); ok && len(c.Choices()) == 1 {
+	if c, ok := v.Interface().(Choice); ok && len(c.Choices()) == 1 {
 		return ", with the value " + c.Choices()[0]
 	}
 	return ""

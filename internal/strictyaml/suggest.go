@@ -1,4 +1,4 @@
-package document
+package strictyaml
 
 import (
 	"fmt"
@@ -7,7 +7,7 @@ import (
 
 // Suggest says which of choices was probably meant by text, or else lists them.
 func Suggest(text string, choices []string) string {
-	if near := nearest(text, choices); near != "" {
+	if near := Nearest(text, choices); near != "" {
 		return fmt.Sprintf("did you mean %q?", near)
 	}
 	if len(choices) == 1 {
@@ -16,8 +16,8 @@ func Suggest(text string, choices []string) string {
 	return "use one of " + strings.Join(choices, ", ")
 }
 
-// nearest returns the choice that a slip or two would turn into text, if any.
-func nearest(text string, choices []string) string {
+// Nearest returns the choice that a slip or two would turn into text, if any.
+func Nearest(text string, choices []string) string {
 	best, limit := "", min(2+len(text)/4, 4)
 	for _, c := range choices {
 		if len(text) > len(c)+limit {

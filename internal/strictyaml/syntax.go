@@ -1,4 +1,4 @@
-package document
+package strictyaml
 
 import (
 	"errors"
@@ -13,13 +13,13 @@ import (
 	"github.com/goccy/go-yaml/token"
 )
 
-// syntaxTree returns the one YAML document in text.
-func syntaxTree(text string) (ast.Node, *problem) {
-	if p := checkPunctuation(text); p != nil {
+// syntaxTree returns the one YAML document in text, or nil if there is none.
+func (f Format) syntaxTree(text string) (ast.Node, *problem) {
+	if p := f.checkPunctuation(text); p != nil {
 		return nil, p
 	}
 	tokens := lexer.Tokenize(text)
-	if p := checkTokens(tokens); p != nil {
+	if p := f.checkTokens(tokens); p != nil {
 		return nil, p
 	}
 	// The decoder reports duplicate keys, with the place of both.
@@ -40,12 +40,12 @@ func syntaxTree(text string) (ast.Node, *problem) {
 			return doc.Body, nil
 		}
 	}
-	return nil, problemAt(1, "the file has no policy; start it with apiVersion: palisade/v1")
+	return nil, nil
 }
 
-// checkTokens refuses what a policy has no use for, and the shapes on which
+// checkTokens refuses what these files have no use for, and the shapes on which
 // the YAML parser's time or memory grows faster than its input.
-func checkTokens(tokens token.Tokens) *problem {
+func (f Format) checkTokens(tokens token.Tokens) *problem {
 	var nest nesting
 	var previous *token.Token
 	anchors := map[string]bool{}
@@ -62,16 +62,16 @@ func checkTokens(tokens token.Tokens) *problem {
 			ended = started
 			continue
 		case ended:
-			return problemAt(line, "a second YAML document starts here; give each policy a file of its own")
+			return problemAt(line, "a second YAML document starts here; give each %s a file of its own", f.Noun)
 		case len(t.Value) > maxText:
 			return problemAt(line, "a value is longer than the limit of %d bytes; shorten it", maxText)
 		case strings.Contains(strings.TrimSpace(t.Origin), "\t") && t.Type != token.InvalidType:
 			// The lexer drops such a tab, which would join two paths into one.
 			return problemAt(line, "%q has a tab inside; give each value a list item of its own", clip(strings.TrimSpace(t.Origin)))
 		case t.Type == token.TagType:
-			return problemAt(line, "%q is a YAML tag, and policies have neither tags nor negation; remove the !", clip(t.Value))
+			return problemAt(line, "%q is a YAML tag, and a %s has neither tags nor negation; remove the !", clip(t.Value), f.Noun)
 		case t.Type == token.MergeKeyType, t.Type == token.MappingKeyType:
-			return problemAt(line, "policies don't use YAML's %q; write plain keys, and share rules with extends", t.Value)
+			return problemAt(line, "a %s doesn't use YAML's %q; write plain keys%s", f.Noun, t.Value, f.ToShare)
 		case t.Type == token.AnchorType && i+1 < len(tokens):
 			anchors[tokens[i+1].Value] = true
 		case t.Type == token.AliasType && (i+1 == len(tokens) || !anchors[tokens[i+1].Value]):

@@ -1,4 +1,4 @@
-package document
+package strictyaml
 
 import (
 	"strings"
@@ -8,7 +8,7 @@ import (
 
 // checkPunctuation bounds the YAML lexer's work before it starts. Each token
 // needs some punctuation, and at a tab or a "<<" the lexer looks far ahead.
-func checkPunctuation(text string) *problem {
+func (f Format) checkPunctuation(text string) *problem {
 	line, marks, blanks, merges := 1, 0, 0, 0
 	for i := range len(text) {
 		c := text[i]
@@ -23,7 +23,7 @@ func checkPunctuation(text string) *problem {
 		}
 		switch {
 		case marks > maxMarks:
-			return problemAt(line, "the file has more than the limit of %d line ends and punctuation marks; split it, and join the parts with extends", maxMarks)
+			return problemAt(line, "the file has more than the limit of %d line ends and punctuation marks; %s", maxMarks, f.IfLarge)
 		case blanks > maxBlanks:
 			return problemAt(line, "more than the limit of %d blanks follow each other; remove some", maxBlanks)
 		case merges > maxMerges:
@@ -70,7 +70,7 @@ func (n *nesting) add(previous, t *token.Token) *problem {
 		}
 	}
 	if len(n.blocks)+len(n.flows) > maxDepth {
-		return problemAt(line, "lists and mappings nest deeper than the limit of %d; no policy needs that, so check the brackets and indentation", maxDepth)
+		return problemAt(line, "lists and mappings nest deeper than the limit of %d; check the brackets and indentation", maxDepth)
 	}
 	if previous != nil && leavesGap(previous, t) {
 		n.gaps++

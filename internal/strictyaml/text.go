@@ -1,4 +1,4 @@
-package document
+package strictyaml
 
 import (
 	"bytes"
@@ -41,7 +41,7 @@ func plainText(data []byte) (string, *problem) {
 }
 
 // utf16Order returns the byte order of UTF-16 data, and nil for other data.
-// Without a mark, a policy's first character is ASCII, so half of it is zero.
+// Without a mark, a file's first character is ASCII, so half of it is zero.
 func utf16Order(data []byte) binary.ByteOrder {
 	switch {
 	case len(data) < 2:
