@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 )
@@ -44,7 +45,8 @@ func execute(env *environment, args []string) int {
 	exit := exitError{code: 1, err: err}
 	errors.As(err, &exit)
 	if exit.err != nil {
-		_, _ = fmt.Fprintf(env.stderr, "palisade: %v\n", exit.err)
+		// An error from the agent may cite a sandbox's text.
+		fmt.Fprint(env.stderr, lines(strings.Split("palisade: "+exit.err.Error(), "\n")...))
 	}
 	return exit.code
 }
@@ -66,6 +68,12 @@ and the guest's. The kernels decide inline; what happens comes out as OCSF event
 	root.SetErr(env.stderr)
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(newRunCommand(env))
+	root.AddCommand(newAttachCommand(env), newUpdateCommand(env), newDetachCommand(env), newUnloadCommand(env))
+	root.AddCommand(newPsCommand(env), newInspectCommand(env))
+	for _, a := range actions {
+		root.AddCommand(newActionCommand(env, a))
+	}
+	root.AddCommand(newGrantCommand(env), newRevokeCommand(env))
 	root.AddCommand(newDoctorCommand(env))
 	root.AddCommand(newPolicyCommand(env))
 	root.AddCommand(newVersionCommand(env))

@@ -3,9 +3,14 @@ package main
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
+	"strings"
+	"text/tabwriter"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 )
 
 // outputFormat is the value of -o.
@@ -41,4 +46,53 @@ func writeJSON[T any](w io.Writer, value T) error {
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(value)
+}
+
+// showMessage prints what the agent answered: as the API spells it in JSON, or as text.
+func showMessage(env *environment, format outputFormat, message proto.Message, text string) error {
+	if format == outputText {
+		_, err := io.WriteString(env.stdout, text)
+		return err
+	}
+	data, err := protojson.MarshalOptions{EmitDefaultValues: true}.Marshal(message)
+	if err != nil {
+		return err
+	}
+	return writeJSON(env.stdout, json.RawMessage(data))
+}
+
+// lines returns each text as one line that is safe on a terminal.
+func lines(texts ...string) string {
+	var all strings.Builder
+	for _, text := range texts {
+		all.WriteString(printable(text) + "\n")
+	}
+	return all.String()
+}
+
+// columns is lines for the cells of a table.
+func columns(rows [][]string) string {
+	var aligned, all strings.Builder
+	w := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = printable(cell)
+		}
+		fmt.Fprintln(w, strings.Join(cells, "\t"))
+	}
+	_ = w.Flush() // a Builder never fails
+	for line := range strings.Lines(aligned.String()) {
+		all.WriteString(strings.TrimRight(line, " \n") + "\n")
+	}
+	return all.String()
+}
+
+// remark tells the user something that isn't part of the output.
+func remark(env *environment, text string) { fmt.Fprint(env.stderr, lines("palisade: "+text)) }
+
+func warn(env *environment, warnings ...string) {
+	for _, warning := range warnings {
+		remark(env, "warning: "+warning)
+	}
 }

@@ -25,24 +25,6 @@ type explainOptions struct {
 	format       *outputFormat
 }
 
-// onceFlag refuses a second or an empty value, either of which would silently drop a check.
-type onceFlag struct{ value *string }
-
-func (f onceFlag) String() string { return "" }
-
-func (onceFlag) Type() string { return "string" }
-
-func (f onceFlag) Set(value string) error {
-	switch {
-	case value == "":
-		return errors.New("it is empty")
-	case *f.value != "":
-		return errors.New("one run takes one policy and one question")
-	}
-	*f.value = value
-	return nil
-}
-
 func newPolicyExplainCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "explain --policy NAME|FILE [QUESTION]",
@@ -62,10 +44,11 @@ counts as deny. An audited denial counts as allow, as the action goes ahead.`,
 	}
 	o := explainOptions{format: addOutputFlag(cmd)}
 	flags := cmd.Flags()
-	flags.Var(onceFlag{&o.policy}, "policy", "the policy, as a `NAME|FILE`")
-	flags.Var(onceFlag{&o.expect}, "expect", "exit 1 unless the outcome is `allow|deny`")
-	flags.Var(onceFlag{&o.protocol}, "protocol", "`tcp|udp|icmp`, for --connect and --ingress (default tcp)")
-	flags.Var(onceFlag{&o.root}, "root", "follow symbolic links as in a sandbox whose root is `DIR`")
+	once := func(value *string) onceFlag { return onceFlag{value, "one run takes one policy and one question"} }
+	flags.Var(once(&o.policy), "policy", "the policy, as a `NAME|FILE`")
+	flags.Var(once(&o.expect), "expect", "exit 1 unless the outcome is `allow|deny`")
+	flags.Var(once(&o.protocol), "protocol", "`tcp|udp|icmp`, for --connect and --ingress (default tcp)")
+	flags.Var(once(&o.root), "root", "follow symbolic links as in a sandbox whose root is `DIR`")
 	questions := map[string]string{
 		"read":    "ask about reading `FILE`",
 		"write":   "ask about writing `FILE`",
@@ -75,7 +58,7 @@ counts as deny. An audited denial counts as allow, as the action goes ahead.`,
 		"ingress": "ask about `ADDR:PORT`: a connection from that address to that port of the sandbox",
 	}
 	for kind, usage := range questions {
-		flags.Var(onceFlag{&o.target}, kind, usage)
+		flags.Var(once(&o.target), kind, usage)
 	}
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return exitError{exitNoAnswer, usageError(cmd, err)} })
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

@@ -1,0 +1,43 @@
+package main
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+)
+
+// onceFlag refuses a second or an empty value, either of which would silently drop what was meant.
+type onceFlag struct {
+	value *string
+	// twice says what is wrong with a second one.
+	twice string
+}
+
+func (f onceFlag) String() string { return "" }
+
+func (onceFlag) Type() string { return "string" }
+
+func (f onceFlag) Set(value string) error {
+	switch {
+	case value == "":
+		return errors.New("it is empty")
+	case *f.value != "":
+		return errors.New(f.twice)
+	}
+	*f.value = value
+	return nil
+}
+
+// addOnceFlag gives cmd a flag that takes one value.
+func addOnceFlag(cmd *cobra.Command, value *string, name, usage string) {
+	cmd.Flags().Var(onceFlag{value, "it can be given only once"}, name, usage)
+}
+
+func addReasonFlag(cmd *cobra.Command, reason *string) {
+	addOnceFlag(cmd, reason, "reason", "record `TEXT` as the reason, in the event")
+}
+
+// addStateDirFlag is for the commands that work on an absent agent's state.
+func addStateDirFlag(cmd *cobra.Command) *string {
+	return cmd.Flags().String("state-dir", "/var/lib/palisade", "with no agent up, its state `DIR`")
+}
