@@ -105,7 +105,7 @@ func showEvents(env *environment, format outputFormat, read eventSource) error {
 	out := bufio.NewWriter(env.stdout)
 	exporter := exporters.NewText(out, exporters.WithAll())
 	if format == outputJSON {
-		exporter = exporters.NewOCSF(out, exporters.Options{})
+		exporter = exporters.NewOCSF(out)
 	}
 	printed := 0
 	err := read(func(batch *api.EventsResponse) error {

@@ -43,7 +43,7 @@ type answer struct {
 	AllowBy  string   `json:"allowBy,omitempty"`
 	Notes    []string `json:"notes"`
 
-	policy *policies.Policy
+	subject
 }
 
 // decide records a decision. Unless a rule made it, the reason is otherwise.
@@ -80,6 +80,10 @@ var reasonTexts = map[string]string{
 	"not_resolver":    "port 53 is open only on the configured resolvers",
 	"self_protection": "it could switch Palisade off",
 	"fixed_mounts":    "a policy with files or exec fixes the mounts",
+	"isolated":        "the sandbox is isolated",
+	"byte_limit":      "the sandbox has reached limits.egressBytes",
+	"deadline":        "the sandbox has reached limits.duration",
+	"unavailable":     "nothing judges this in the sandbox",
 }
 
 func (a *answer) text() string {
@@ -87,7 +91,7 @@ func (a *answer) text() string {
 	if a.Audited {
 		verdict += " (audited: it is reported, and goes ahead)"
 	}
-	if a.Verdict == "allow" && a.RuleText == "" {
+	if a.Verdict == "allow" && a.Reason == "no_rule" {
 		reason = "no rule denies it, and no allowlist applies"
 	}
 	var text strings.Builder

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/palisade-sandbox/palisade/api"
+	"github.com/palisade-sandbox/palisade/internal/summary"
 	"github.com/palisade-sandbox/palisade/internal/table"
 	"github.com/palisade-sandbox/palisade/policies"
 )
@@ -28,7 +29,7 @@ func (a *answer) judgeConnection(protocol string) error {
 	if err != nil {
 		return fmt.Errorf("--%s %q %w", a.Question, a.Target, err)
 	}
-	evaluator := a.policy.ConnectionEvaluator(policies.Host{})
+	evaluator := a.policy.ConnectionEvaluator(a.host)
 	v := evaluator.Decide(c)
 	d := table.Decision{Rule: v.Rule}
 	if v.Denied {
@@ -40,7 +41,7 @@ func (a *answer) judgeConnection(protocol string) error {
 	a.decide(d, v.Reason)
 	a.Inspect = v.Inspect
 	if v.Denied && v.Rule == 0 && v.Reason != api.Reason_REASON_NOT_RESOLVER {
-		a.AllowBy = grantFor(c, a.Protocol)
+		a.AllowBy = summary.ConnectionRule(c, false)
 	}
 	switch {
 	case v.Inspect == "connect":
@@ -88,22 +89,4 @@ func parseConnection(target string, flow table.Flow) (policies.Connection, error
 	}
 	c.Name = strings.ToLower(name)
 	return c, nil
-}
-
-// grantFor writes the narrowest rule that allows c.
-func grantFor(c policies.Connection, protocol string) string {
-	section, rule := "egress", fmt.Sprintf("host: %q", c.Name)
-	if c.Inbound {
-		section = "ingress"
-	}
-	if c.Name == "" {
-		rule = fmt.Sprintf("cidr: %q", netip.PrefixFrom(c.Peer, c.Peer.BitLen()))
-	}
-	if c.Transport != table.ICMP {
-		rule += fmt.Sprintf(", ports: [%d]", c.Port)
-	}
-	if c.Transport != table.TCP {
-		rule += ", protocol: " + protocol
-	}
-	return fmt.Sprintf("%s: {allow: [{%s}]}", section, rule)
 }

@@ -27,12 +27,15 @@ type explainOptions struct {
 
 func newPolicyExplainCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "explain --policy NAME|FILE [QUESTION]",
+		Use:   "explain (ID | --policy NAME|FILE) [QUESTION]",
 		Short: "Say what a policy decides, and by which rule",
 		Long: `Explain answers one question about a policy: --read, --write, --exec, --syscall,
 --connect or --ingress. It prints the verdict, the reason and the deciding rule,
 or a rule that would lift a denial by default. With no question it describes
 every key of the merged policy. It needs no privileges and sends no packet.
+
+With an ID it asks the agent about a live sandbox, and takes in its grants, its
+resolvers, and whether it is cut off from the network.
 
 It exits 0 with an answer, 1 if --expect isn't met, and 2 on any error. A kill
 counts as deny. An audited denial counts as allow, as the action goes ahead.`,
@@ -40,7 +43,8 @@ counts as deny. An audited denial counts as allow, as the action goes ahead.`,
   palisade policy explain --policy agent.yaml --connect api.example.com:443
   palisade policy explain --policy agent.yaml --connect 192.0.2.7 --protocol icmp
   palisade policy explain --policy agent.yaml --read /root/.ssh/id_rsa --expect deny
-  palisade policy explain --policy agent.yaml --exec /bin/sh --root / -o json`,
+  palisade policy explain --policy agent.yaml --exec /bin/sh --root / -o json
+  palisade policy explain job-42 --connect files.example.com:443`,
 	}
 	o := explainOptions{format: addOutputFlag(cmd)}
 	flags := cmd.Flags()
@@ -70,7 +74,7 @@ counts as deny. An audited denial counts as allow, as the action goes ahead.`,
 		if err := o.check(args); err != nil {
 			return exitError{exitNoAnswer, usageError(cmd, err)}
 		}
-		outcome, err := o.explain(env)
+		outcome, err := o.explain(env, cmd, args)
 		switch {
 		case err != nil:
 			return exitError{exitNoAnswer, err}
@@ -84,10 +88,10 @@ counts as deny. An audited denial counts as allow, as the action goes ahead.`,
 
 func (o *explainOptions) check(args []string) error {
 	switch {
-	case len(args) > 0:
-		return fmt.Errorf("can't look up the sandbox %q: an ID takes an agent daemon, and this build has none; name the policy with --policy", args[0])
-	case o.policy == "":
-		return errors.New("name a policy with --policy")
+	case len(args) > 1:
+		return fmt.Errorf("unexpected argument %q", args[1])
+	case (len(args) == 0) == (o.policy == ""):
+		return errors.New("give either a sandbox's ID or --policy")
 	case !slices.Contains([]string{"", "allow", "deny"}, o.expect):
 		return fmt.Errorf("--expect must be allow or deny, not %q", o.expect)
 	case o.expect != "" && o.kind == "":
@@ -101,13 +105,19 @@ func (o *explainOptions) check(args []string) error {
 }
 
 // explain prints the answer and returns its outcome, which is empty if there was no question.
-func (o *explainOptions) explain(env *environment) (string, error) {
-	p, err := policies.Load(o.policy)
+func (o *explainOptions) explain(env *environment, cmd *cobra.Command, ids []string) (_ string, err error) {
+	var s subject
+	if len(ids) > 0 {
+		s, err = inspectSubject(cmd, ids[0])
+	} else {
+		s.policy, err = policies.Load(o.policy)
+	}
 	if err != nil {
 		return "", err
 	}
+	p := s.policy
 	about := explained{p.Name(), p.Version(), append([]policies.Key{}, agent.Unenforced(p)...)}
-	a := &answer{explained: about, Question: o.kind, Target: o.target, Notes: []string{}, policy: p}
+	a := &answer{explained: about, Question: o.kind, Target: o.target, Notes: []string{}, subject: s}
 	switch o.kind {
 	case "":
 		return "", show(env, *o.format, description{about, p.Explain()})
@@ -121,6 +131,7 @@ func (o *explainOptions) explain(env *environment) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	a.judgeState()
 	return a.Outcome, show(env, *o.format, a)
 }
 

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/palisade-sandbox/palisade/internal/control/controltest"
 	"github.com/palisade-sandbox/palisade/internal/table"
 )
 
@@ -99,8 +100,10 @@ func TestExplainSuggestsARuleThatWorks(t *testing.T) {
 }
 
 func TestExplainErrorsAreNeverVerdicts(t *testing.T) {
+	t.Setenv("PALISADE_SOCKET", controltest.Socket(t))
 	for args, want := range map[string]string{
-		"sandbox-1 --read /a":                            "agent daemon",
+		"sandbox-1 --read /a":                            "no agent is running",
+		"sandbox-1 --policy good.yaml --read /a":         "either",
 		"--read /a":                                      "--policy",
 		"--policy bad.yaml --read /a":                    "bad.yaml:3",
 		"--policy absent.yaml --read /a":                 "absent.yaml",

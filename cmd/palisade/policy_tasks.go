@@ -61,7 +61,7 @@ func (a *answer) resolve(root string) (string, map[string]string, error) {
 		if a.policy.Section("files").Present || a.policy.Section("exec").Present {
 			a.note("symbolic links weren't followed; --root DIR follows them")
 		}
-		return path.Clean(a.Target), nil, nil
+		return path.Clean(a.Target), a.resolved, nil
 	}
 	if info, err := os.Stat(root); err != nil || !info.IsDir() {
 		return "", nil, fmt.Errorf("--root %q isn't a directory that can be read", root)
@@ -87,6 +87,9 @@ func (a *answer) resolve(root string) (string, map[string]string, error) {
 	}
 	if len(unseen) > 0 {
 		a.note("permission was denied to look for links in " + strings.Join(unseen[:min(len(unseen), 5)], ", "))
+	}
+	if a.status != nil {
+		prefixes = a.resolved // they were resolved once, and may lead elsewhere by now
 	}
 	return name, prefixes, nil
 }
