@@ -6,6 +6,7 @@ import (
 	"hash/crc32"
 	"io"
 	"slices"
+	"syscall"
 )
 
 // A file is a series of frames, in little-endian order:
@@ -98,6 +99,12 @@ func (s *scanner) peek(at, length int64) ([]byte, error) {
 		}
 		s.window = slices.Grow(s.window[:0], want)[:want]
 		n, err := s.file.ReadAt(s.window, at)
+		if errors.Is(err, syscall.EIO) {
+			// A bad sector reads as zeros, and so costs only its own frames.
+			bad := int64(n) + blockBytes - (at+int64(n))%blockBytes
+			clear(s.window[n:])
+			n, err = min(int(max(length, bad)), want), nil
+		}
 		s.window, s.windowAt = s.window[:n], at
 		if err != nil && (!errors.Is(err, io.EOF) || int64(n) < length) {
 			return nil, err

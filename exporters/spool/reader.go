@@ -57,8 +57,8 @@ func (s *Spool) Read(cursor uint64, filter Filter) *Reader {
 // and the batch before that may have only a cursor.
 //
 // Skipped counts the events that were evicted or lost since the last cursor. With
-// Filter.Instance it counts only that sandbox's evicted ones, and may include
-// earlier ones if the cursor lies among them.
+// Filter.Instance it counts only that sandbox's evicted ones. Those are tallied
+// for each file, so that count is an estimate if the cursor lies among them.
 func (r *Reader) Next(ctx context.Context, follow bool) (*api.EventsResponse, error) {
 	if r.closed {
 		return nil, errClosed
@@ -119,14 +119,14 @@ func (r *Reader) fill(ctx context.Context, batch *api.EventsResponse) error {
 		if e.cursor <= r.cursor {
 			continue
 		}
-		ahead := min(e.count, e.cursor-r.cursor)
 		all := r.source.only == 0
 		if e.kind == kindTally {
 			if !all && e.owner == r.source.only {
-				batch.Skipped += ahead
+				batch.Skipped += min(e.count, e.cursor-r.source.entered)
 			}
 			continue
 		}
+		ahead := min(e.count, e.cursor-r.cursor)
 		r.cursor = e.cursor
 		if e.kind == kindGap && all {
 			batch.Skipped += ahead

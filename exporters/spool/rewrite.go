@@ -13,6 +13,9 @@ import (
 
 const rewriteName = "rewrite.tmp"
 
+// Tallies must leave a file small enough to merge, or they would crowd out events.
+const segmentBytesPerTally = 512
+
 // rewrite replaces a sealed segment with one that has gaps in place of damage and
 // of the victims' events. Cursors stay as they are. A small segment before it is
 // merged in, so that what outlives a flood doesn't lie in countless files.
@@ -36,7 +39,7 @@ func (s *Spool) rewrite(g *segment, victim func(account) bool) error {
 	if err := kept.gather(s.dir, g.segmentName, end, victim); err != nil {
 		return err
 	}
-	size, held, err := replaceFile(s.dir, target.segmentName, kept.ordered(), g.modified)
+	size, held, err := replaceFile(s.dir, target.segmentName, kept.ordered(int(s.segmentBytes/segmentBytesPerTally)), g.modified)
 	if err != nil {
 		return err
 	}
@@ -109,9 +112,12 @@ func (k *survivors) addGap(e entry) {
 }
 
 // ordered puts each tally before the gap that holds its cursor, so that a reader
-// counts it once wherever it resumes.
-func (k *survivors) ordered() []entry {
-	all := slices.AppendSeq(k.entries, maps.Values(k.tallies))
+// counts it once wherever it resumes. Only the largest tallies are kept.
+func (k *survivors) ordered(maxTallies int) []entry {
+	tallies := slices.SortedFunc(maps.Values(k.tallies), func(a, b entry) int {
+		return cmp.Or(cmp.Compare(b.count, a.count), cmp.Compare(b.cursor, a.cursor))
+	})
+	all := slices.Concat(k.entries, tallies[:min(len(tallies), maxTallies)])
 	slices.SortFunc(all, func(a, b entry) int { return cmp.Or(cmp.Compare(a.cursor, b.cursor), cmp.Compare(b.kind, a.kind)) })
 	return all
 }

@@ -18,6 +18,7 @@ type source struct {
 	file    *os.File
 	info    fs.FileInfo
 	decoder *decoder
+	entered uint64 // the cursor when file was opened
 	pending []entry
 	changed <-chan struct{} // closed when there may be more than at the last io.EOF
 }
@@ -56,7 +57,7 @@ func (s *source) refill(cursor uint64) error {
 	s.changed = v.changed
 	last := cursor
 	if v.found {
-		more, err := s.track(v)
+		more, err := s.track(v, cursor)
 		if errors.Is(err, fs.ErrNotExist) {
 			// It was merged or evicted just now, unless the spool still lists it.
 			s.close()
@@ -92,7 +93,7 @@ func (s *source) refill(cursor uint64) error {
 }
 
 // track moves to the view's file as it is now, and tells whether that changed anything.
-func (s *source) track(v view) (bool, error) {
+func (s *source) track(v view, cursor uint64) (bool, error) {
 	path := v.name.path(s.spool.dir)
 	if s.file != nil && s.name == v.name {
 		info, err := os.Stat(path)
@@ -117,7 +118,7 @@ func (s *source) track(v view) (bool, error) {
 	}
 	// The size must come from a view that is later than the open.
 	s.name, s.file, s.decoder = v.name, file, newDecoder(file, 0, v.name)
-	s.decoder.only = s.only
+	s.decoder.only, s.entered = s.only, cursor
 	return true, nil
 }
 

@@ -37,41 +37,10 @@ func (s *Spool) tidyLoop() {
 		s.tidying.Unlock()
 		for more := true; more && !s.stopped(); {
 			s.tidying.Lock()
-			more = s.expire() || s.exceeds(s.maxBytes-4*s.segmentBytes) && s.evict() == nil
+			more = s.expire() || s.used() > s.maxBytes-4*s.segmentBytes && s.evict(s.maxBytes) == nil
 			s.tidying.Unlock()
 		}
 	}
-}
-
-// awaitRoom returns once there is room for a new segment and for one rewrite.
-func (s *Spool) awaitRoom() error {
-	limit := s.maxBytes - 3*s.segmentBytes
-	if !s.exceeds(limit) {
-		return nil
-	}
-	// Eviction needs the survey, which takes seconds. Events should not wait for that.
-	if !s.surveyed() && !s.exceeds(limit+s.maxBytes/16) {
-		return nil
-	}
-	s.tidying.Lock()
-	defer s.tidying.Unlock()
-	s.survey(math.MaxInt64)
-	for s.exceeds(limit) {
-		if err := s.evict(); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// exceeds tells whether the sealed segments take more than limit.
-func (s *Spool) exceeds(limit int64) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, g := range s.sealed() {
-		limit -= diskBytes(g.size)
-	}
-	return limit < 0
 }
 
 func (s *Spool) surveyed() bool {
@@ -114,8 +83,8 @@ func (s *Spool) ageStep() time.Duration { return s.keep / 16 }
 
 // expire empties one segment that is too old, and tells whether it did. It needs s.tidying.
 func (s *Spool) expire() bool {
-	g := s.oldest(func(g *segment) bool { return len(g.usage) > 0 })
-	if g == nil || time.Since(g.modified) <= s.keep {
+	g := s.oldest(func(g *segment) bool { return len(g.usage) > 0 && time.Since(g.modified) > s.keep })
+	if g == nil {
 		return s.dropOldCounts()
 	}
 	// Without room for the counts that replace it, it has to go altogether.
@@ -136,40 +105,4 @@ func (s *Spool) dropOldCounts() bool {
 
 func (s *Spool) removeOldest() error {
 	return s.remove(s.oldest(func(*segment) bool { return true }))
-}
-
-// evict discards some events, or at worst a file of counts. It needs s.tidying,
-// and a sealed segment.
-func (s *Spool) evict() error {
-	if s.dropOldCounts() {
-		return nil
-	}
-	var usages []usage
-	s.mu.Lock()
-	for _, g := range s.sealed() {
-		usages = append(usages, g.usage)
-	}
-	s.mu.Unlock()
-	total := usage{}
-	for _, held := range usages {
-		if held == nil {
-			return errClosed // Close cut the survey short.
-		}
-		for a, bytes := range held {
-			total[a] += bytes
-		}
-	}
-	victim := total.victims(s.maxBytes)
-	g := s.oldest(func(g *segment) bool {
-		for a := range g.usage {
-			if victim(a) {
-				return true
-			}
-		}
-		return false
-	})
-	if g == nil {
-		return s.removeOldest()
-	}
-	return s.rewrite(g, victim)
 }
