@@ -7,7 +7,7 @@ import (
 )
 
 // A segment's usage lists this many accounts, and sums the rest by kind.
-const listedAccounts = 64
+const listedAccounts = 256
 
 // account is one kind of event from one sandbox. Kinds are apart so that a flood
 // of one doesn't cost a sandbox the others.
@@ -56,7 +56,7 @@ func (u usage) victims(capacity int64) func(account) bool {
 }
 
 // largest picks the largest account above floor, counting routine events four
-// times over. Its near equals join it, so that one rewrite serves them all.
+// times over. Those over half its size join it, so that one rewrite serves them all.
 func (u usage) largest(floor int64) func(account) bool {
 	var top account
 	var topScore int64
@@ -72,6 +72,6 @@ func (u usage) largest(floor int64) func(account) bool {
 	if topScore == 0 {
 		return nil
 	}
-	least := max(floor, u[top]-u[top]/8-1)
+	least := max(floor, u[top]/2)
 	return func(a account) bool { return a.kind == top.kind && a.owner != minorOwners && u[a] > least }
 }
