@@ -50,7 +50,7 @@ type Enforcer struct {
 	// mu is also held while programs load, as the cache of the kernel's types is not safe for concurrent use.
 	mu      sync.Mutex
 	tasks   *taskPrograms
-	network *networkPrograms
+	network lazyNetwork
 	closers []io.Closer
 	undo    []func() error
 }
@@ -64,7 +64,7 @@ func New(options Options) (*Enforcer, error) {
 	}
 	e := &Enforcer{options: options, kernel: btf.NewCache(), pins: pins}
 	e.lsm = sync.OnceValue(func() error { return probeLSM(e.kernel) })
-	for _, step := range []func() error{e.openLedger, e.openRing, e.adoptNotes, e.adoptSandboxes} {
+	for _, step := range []func() error{e.openLedger, e.openRing, e.adoptNotes, e.adoptSandboxes, e.adoptNetwork} {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, e.Close())
 		}
@@ -109,9 +109,9 @@ func (e *Enforcer) Events() *ebpf.Map { return e.shared.Events }
 
 // Close releases the Enforcer's descriptors. Whatever is pinned stays in force.
 func (e *Enforcer) Close() error {
+	errs := []error{e.closeNetwork()}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	var errs []error
 	for _, c := range e.closers {
 		errs = append(errs, c.Close())
 	}
@@ -121,8 +121,8 @@ func (e *Enforcer) Close() error {
 
 // Unload takes all enforcement off, and closes the Enforcer.
 func (e *Enforcer) Unload() error {
+	errs := []error{e.unloadNetwork()}
 	e.mu.Lock()
-	var errs []error
 	for _, undo := range e.undo {
 		errs = append(errs, undo())
 	}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"net/netip"
-	"sync"
 	"time"
 
 	"github.com/cilium/ebpf"
@@ -14,26 +13,6 @@ import (
 	"github.com/palisade-sandbox/palisade/internal/bpf"
 	"github.com/palisade-sandbox/palisade/internal/table"
 )
-
-// relayPrograms serve DNS over TCP.
-type relayPrograms struct {
-	bpf.RelayObjects
-	// mu is held while an errand is in the programs' map.
-	mu sync.Mutex
-}
-
-func (s *Sandbox) loadRelay() (*relayPrograms, error) {
-	return loadStage(s, "DNS relay", bpf.LoadRelay, func(o *relayPrograms) stagePrograms {
-		return stagePrograms{bpf.NetworkStageSTAGE_RELAY_OUT: o.RelayOut, bpf.NetworkStageSTAGE_RELAY_IN: o.RelayIn}
-	})
-}
-
-func (s *Sandbox) prepareRelay(l table.Link) (err error) {
-	if len(l.RelayPorts) > 0 {
-		_, err = s.loadRelay()
-	}
-	return err
-}
 
 // JudgeQuery has the kernel judge and report a query that came over TCP, so
 // that it meets the policy in force, and its event is numbered like any other.
@@ -45,7 +24,7 @@ func (s *Sandbox) JudgeQuery(q table.Query) (table.Verdict, error) {
 	if q.Malformed {
 		errand.Malformed = 1
 	}
-	leaf, err := s.runErrand(q.Name, &errand, func(p *relayPrograms) *ebpf.Program { return p.JudgeRelayed })
+	leaf, err := s.runErrand(q.Name, &errand, bpf.RelayProgJudgeRelayed)
 	if err != nil {
 		return table.Verdict{Denied: true}, fmt.Errorf("judge a query of sandbox %d: %w", s.number, err)
 	}
@@ -58,7 +37,7 @@ func (s *Sandbox) Grant(name string, address netip.Addr, ttl time.Duration) erro
 	var errand bpf.RelayErrand
 	errand.Grant.Address.Words, errand.Grant.Ipv6 = words(address), family(address)
 	errand.Grant.Ttl = uint32(min(max(ttl/time.Second, 0), math.MaxUint32))
-	failed, err := s.runErrand(name, &errand, func(p *relayPrograms) *ebpf.Program { return p.GrantRelayed })
+	failed, err := s.runErrand(name, &errand, bpf.RelayProgGrantRelayed)
 	if err == nil && failed != 0 {
 		err = errors.New("the kernel could not store it")
 	}
@@ -68,26 +47,27 @@ func (s *Sandbox) Grant(name string, address netip.Addr, ttl time.Duration) erro
 	return nil
 }
 
-func (s *Sandbox) runErrand(name string, errand *bpf.RelayErrand, program func(*relayPrograms) *ebpf.Program) (uint32, error) {
-	const maxName, ethernetHeader = 253, 14
+func (s *Sandbox) runErrand(name string, errand *bpf.RelayErrand, program string) (uint32, error) {
+	const maxName = 253
 	if len(name) > maxName {
 		return 0, fmt.Errorf("the name is longer than %d bytes", maxName)
 	}
 	errand.Sandbox, errand.Name.Len = s.number, uint8(copy(errand.Name.Text[:], name))
 
-	s.network.mu.Lock()
-	defer s.network.mu.Unlock()
-	if len(s.network.links) == 0 {
+	if s.network.closed.Load() {
+		return 0, errLinksClosed
+	} else if s.network.terms() == nil {
 		return 0, errors.New("it has no guarded link")
 	}
-	p, err := s.loadRelay()
+	n := s.enforcer.network.part.Load()
+	programs, err := n.programs(relayObject)
 	if err != nil {
 		return 0, err
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if err := p.Errand.Put(uint32(0), errand); err != nil {
+	n.errand.Lock()
+	defer n.errand.Unlock()
+	if err := n.maps[bpf.RelayMapErrand].Put(uint32(0), errand); err != nil {
 		return 0, err
 	}
-	return program(p).Run(&ebpf.RunOptions{Data: make([]byte, ethernetHeader)})
+	return programs[program].Run(&ebpf.RunOptions{Data: make([]byte, ethernetHeader)})
 }

@@ -38,7 +38,7 @@ func (e *Enforcer) noteFault(fault Fault) {
 // New put back. It is cheap when all is well, and meant to be called every few seconds.
 func (e *Enforcer) Repair() []Fault {
 	faults := e.repairPins()
-	return faults
+	return append(faults, e.repairLinks()...)
 }
 
 func (e *Enforcer) repairPins() []Fault {

@@ -27,21 +27,24 @@ SEC("tc") int dns_query(struct __sk_buff *skb)
 		return TC_ACT_SHOT;
 	loaded = load_message(skb, &h->packet, m);
 	if (loaded && read_query()) {
-		leaf = judge_lookup(link->sandbox, &m->name);
+		leaf = judge_lookup(&h->standing, &m->name);
 		if (blocks(leaf)) {
 			rcode = RCODE_NO_SUCH_NAME;
 		} else if (m->query.type == TYPE_HTTPS || m->query.type == TYPE_SVCB) {
 			// Such records offer addresses that aren't granted, and keys with which to hide the server's
 			// name.
 			rcode = RCODE_NO_ERROR;
-		} else if (clamp_answer_size(skb, &h->packet, m) && remember_query(link)) {
-			leaves = true;
-		} else {
+		} else if (!clamp_answer_size(skb, &h->packet, m) || !remember_query(link)) {
 			leaf = denial(REASON_TOO_MANY_NAMES);
 			rcode = RCODE_SERVER_FAILURE;
+		} else if (!affords(skb, &h->standing, &h->packet)) {
+			leaf = denial(REASON_BYTE_LIMIT);
+			rcode = RCODE_NO_SUCH_NAME;
+		} else {
+			leaves = true;
 		}
 	}
-	report_lookup(link->sandbox, &h->packet.flow, leaf, &m->name, m->query.type);
+	report_lookup(&h->standing, &h->packet.flow, leaf, &m->name, m->query.type);
 	if (leaves)
 		return ALLOW;
 	if (!loaded || m->header.flags & bpf_htons(DNS_RESPONSE))
@@ -56,7 +59,7 @@ SEC("tc") int dns_answer(struct __sk_buff *skb)
 	struct link *link = h ? link_of(h) : NULL;
 	struct message *m = this_message();
 
-	if (!link || !m || !load_message(skb, &h->packet, m))
+	if (!link || !m || h->standing.refusal || !load_message(skb, &h->packet, m))
 		return TC_ACT_SHOT;
 	m->query.flow = h->packet.flow;
 	if ((m->header.flags & bpf_htons(DNS_RESPONSE | DNS_OPCODE)) != bpf_htons(DNS_RESPONSE) || !read_question() ||

@@ -8,13 +8,13 @@
 // Shorter flows gain less than a lane costs.
 #define LANE_AFTER_PACKETS 32
 
-// Opens the lane of a flow whose segment has just passed. The tick was read before the policy was.
+// Opens the lane of a flow whose segment has just passed.
 static __always_inline void open_lane(struct __sk_buff *skb, const struct link *link, const struct flow_key *key,
-				      struct flow *flow, __u64 tick)
+				      struct flow *flow, const struct standing *s)
 {
 	const struct traffic *t = &flow->traffic;
 	struct lane *lane;
-	__u64 seen, cookie;
+	__u64 tick = s->tick, seen, cookie;
 	void *flows;
 
 	if (!t->packets[FROM_SANDBOX] || !t->packets[TO_SANDBOX] ||
@@ -31,6 +31,7 @@ static __always_inline void open_lane(struct __sk_buff *skb, const struct link *
 	if (flow->had_lane && lane->link.namespace_cookie == cookie && lane->link.index == skb->ifindex &&
 	    lane->sides[FROM_SANDBOX].sandbox == flow->sandbox && same_flow(&lane->flow, key)) {
 		settle_lane(lane, flow);
+		lane->sides[FROM_SANDBOX].metered = s->metered;
 		__sync_val_compare_and_swap(&lane->tick, seen, tick);
 		return;
 	}
@@ -42,6 +43,7 @@ static __always_inline void open_lane(struct __sk_buff *skb, const struct link *
 	lane->flow = *key;
 	lane->sides[FROM_SANDBOX].sandbox = flow->sandbox;
 	__builtin_memcpy(lane->sides[FROM_SANDBOX].mac, link->mac, sizeof(link->mac));
+	lane->sides[FROM_SANDBOX].metered = s->metered;
 	flow->had_lane = true;
 	__sync_lock_test_and_set(&lane->tick, tick);
 }
@@ -95,7 +97,8 @@ static __always_inline bool express(struct __sk_buff *skb, enum direction d)
 	if (!lane || *(volatile __u64 *)&lane->tick != bpf_ktime_get_coarse_ns() || !same_flow(&lane->flow, &p.flow) ||
 	    lane->link.index != skb->ifindex || lane->link.namespace_cookie != namespace_cookie(skb))
 		return false;
-	if (d == FROM_SANDBOX && (!same_mac(lane->sides[d].mac, ethernet->source) || !offloads_are_safe(skb, &p)))
+	if (d == FROM_SANDBOX &&
+	    (lane->sides[d].metered || !same_mac(lane->sides[d].mac, ethernet->source) || !offloads_are_safe(skb, &p)))
 		return false;
 	__sync_fetch_and_add(&lane->sides[d].carried, (__u64)(skb->gso_segs ?: 1) << LANE_BYTES_BITS | p.len);
 	return true;

@@ -35,16 +35,16 @@ static __noinline __attribute__((unused)) void report_end(const struct flow_key 
 		send_end(r, flow);
 }
 
-static __always_inline void report_flow(__u32 sandbox, const struct flow_key *key, enum direction opener, __u32 leaf,
-					enum connection_state state, const struct name *name)
+static __always_inline void report_flow(const struct standing *s, const struct flow_key *key, enum direction opener,
+					__u32 leaf, enum connection_state state, const struct name *name)
 {
-	struct named_record *r = start_named(sandbox, key, name);
+	struct named_record *r = start_named(s->sandbox, key, name);
 
 	if (!r)
 		return;
 	r->record.state = state;
 	r->record.inbound = opener == TO_SANDBOX;
-	set_verdict(&r->record.header, leaf);
+	set_verdict(&r->record.header, s, leaf);
 	send_named(r);
 }
 
@@ -77,6 +77,15 @@ static __always_inline bool claim_end(struct flow *flow)
 	return !__sync_lock_test_and_set(&flow->closed, 1);
 }
 
+// Gives back what a flow held. The caller has claimed its end.
+static __always_inline void forget_flow(void *flows, const struct flow_key *key, const struct flow *flow)
+{
+	release_share(flow->sandbox, flow->opener);
+	if (flow->inspecting)
+		discard_opening(flow->sandbox, key);
+	bpf_map_delete_elem(flows, key);
+}
+
 static __always_inline void close_flow(void *flows, const struct flow_key *key, struct flow *flow)
 {
 	if (!claim_end(flow))
@@ -84,10 +93,7 @@ static __always_inline void close_flow(void *flows, const struct flow_key *key, 
 	leave_lane(key, flow);
 	if (!flow->relayed)
 		report_end(key, flow);
-	release_share(flow->sandbox, flow->opener);
-	if (flow->inspecting)
-		discard_opening(flow->sandbox, key);
-	bpf_map_delete_elem(flows, key);
+	forget_flow(flows, key, flow);
 }
 
 // Packets only move the deadline, which is much cheaper than moving the timer.

@@ -52,7 +52,7 @@ __noinline int read_request(struct opening *o, struct request *request)
 }
 
 // Returns the leaf for an opening so far, or 0 if it has shown nothing yet.
-static __always_inline __u32 judge_opening(__u32 sandbox, struct opening *o, enum inspection kind,
+static __always_inline __u32 judge_opening(const struct standing *s, struct opening *o, enum inspection kind,
 					   struct request *request)
 {
 	struct name_reader *r = &o->reader;
@@ -63,18 +63,18 @@ static __always_inline __u32 judge_opening(__u32 sandbox, struct opening *o, enu
 		if (kind == INSPECT_CONNECT && !r->port)
 			r->outcome = UNREADABLE;
 		else if (request->kind == HOST_NAME)
-			leaf = kind == INSPECT_CONNECT ? judge_target(sandbox, &r->name, r->port)
-						       : judge_named(sandbox, &o->key, &r->name);
+			leaf = kind == INSPECT_CONNECT ? judge_target(s, &r->name, r->port)
+						       : judge_named(s, &o->key, &r->name);
 		else if (kind == INSPECT_CONNECT && request->kind != HOST_AMBIGUOUS)
-			leaf = judge_address(sandbox, &request->target);
+			leaf = judge_address(s, &request->target);
 		else
 			r->outcome = UNREADABLE;
 	}
 	// A tunnel to a proxy would carry a CONNECT that nothing judges.
 	if (kind == INSPECT_CONNECT && inspection_of(leaf) == INSPECT_CONNECT)
-		leaf = egress_denial(sandbox, REASON_NO_RULE);
+		leaf = egress_denial(s, REASON_NO_RULE);
 	if (r->outcome == UNREADABLE && !blocks(leaf))
-		leaf = egress_denial(sandbox, REASON_UNREADABLE_NAME);
+		leaf = egress_denial(s, REASON_UNREADABLE_NAME);
 	return leaf;
 }
 
@@ -92,7 +92,7 @@ static __always_inline int give_up(struct __sk_buff *skb, struct handoff *h, str
 {
 	__u32 sequence = flow->progress.start + passed;
 
-	report_named(link->sandbox, &h->packet.flow, leaf, blocks(leaf) ? CONNECTION_REFUSED : CONNECTION_OPENED, name);
+	report_named(&h->standing, &h->packet.flow, leaf, blocks(leaf) ? CONNECTION_REFUSED : CONNECTION_OPENED, name);
 	if (!blocks(leaf)) {
 		end_inspection(&h->packet.flow, flow, link);
 		return ALLOW;
@@ -101,8 +101,8 @@ static __always_inline int give_up(struct __sk_buff *skb, struct handoff *h, str
 	return reset_both(skb, link, &h->packet, sequence);
 }
 
-static __always_inline void accept(struct flow *flow, const struct opening *o, const struct request *request,
-				   __u32 leaf)
+static __always_inline void accept(const struct standing *s, struct flow *flow, const struct opening *o,
+				   const struct request *request, __u32 leaf)
 {
 	const struct name *name = &o->reader.name;
 	struct progress *g = &flow->progress;
@@ -114,7 +114,7 @@ static __always_inline void accept(struct flow *flow, const struct opening *o, c
 	else
 		keep_target_address(flow, &request->target);
 	if (flow->inspecting == INSPECT_CONNECT || leaf & LEAF_DENIED)
-		report_named(flow->sandbox, &o->key, leaf, CONNECTION_OPENED, name);
+		report_named(s, &o->key, leaf, CONNECTION_OPENED, name);
 	g->end = g->start + o->len;
 	g->status = g->server_next;
 	g->status_matched = 0;
@@ -131,7 +131,7 @@ static __always_inline int read_segment(struct __sk_buff *skb, struct handoff *h
 	struct flow *flow;
 
 	if (handling == SEGMENT_READ)
-		leaf = judge_opening(link->sandbox, o, kind, &request);
+		leaf = judge_opening(&h->standing, o, kind, &request);
 	// The flow may have ended meanwhile, perhaps before it had an opening to discard.
 	flow = bpf_map_lookup_elem(flows, &h->packet.flow);
 	if (!flow || flow->closed || flow->progress.start != o->start || !holds_opening(&flow->progress)) {
@@ -143,7 +143,7 @@ static __always_inline int read_segment(struct __sk_buff *skb, struct handoff *h
 	if (blocks(leaf) || o->reader.outcome == UNREADABLE)
 		return give_up(skb, h, link, flows, flow, leaf, &o->reader.name, passed);
 	if (o->reader.outcome == COMPLETE)
-		accept(flow, o, &request, leaf);
+		accept(&h->standing, flow, o, &request, leaf);
 	return ALLOW;
 }
 

@@ -6,7 +6,6 @@
 
 // The outcome of judging a flow, apart from the leaf.
 struct ruling {
-	__u64 digest;	       // of the policy
 	struct name name;      // that the verdict is for; empty if there is none
 	struct name candidate; // scratch
 };
@@ -66,7 +65,7 @@ static long consider_name(__u32 slot, struct name_search *s)
 }
 
 // Judges a new flow, and leaves the rest of the outcome in last_ruling.
-__noinline __u32 judge_flow(__u32 sandbox, const struct flow_key *key, enum direction opener)
+__noinline __u32 judge_flow(const struct standing *standing, const struct flow_key *key, enum direction opener)
 {
 	struct name_search s;
 	struct peer peer;
@@ -75,12 +74,11 @@ __noinline __u32 judge_flow(__u32 sandbox, const struct flow_key *key, enum dire
 	if (!s.ruling)
 		return denial(REASON_NO_RULE);
 	s.ruling->name.len = 0;
-	if (!key || !start_trial(&s.trial, sandbox, key, opener))
+	if (!standing || !key || !start_trial(&s.trial, standing, key, opener))
 		return denial(REASON_NO_RULE);
-	s.ruling->digest = digest_of(s.trial.diagram);
 	s.leaf = verdict_without_name(&s.trial);
 	s.merit = 0;
-	if (opener == TO_SANDBOX || !open_grants(&s.g, sandbox))
+	if (opener == TO_SANDBOX || !open_grants(&s.g, standing->sandbox))
 		return s.leaf;
 	peer = (struct peer){ .address = key->remote, .ipv6 = key->ipv6 };
 	s.tickets = bpf_map_lookup_elem(s.g.by_peer, &peer);
@@ -90,48 +88,47 @@ __noinline __u32 judge_flow(__u32 sandbox, const struct flow_key *key, enum dire
 }
 
 // Judges a flow from the sandbox by a name that it was opened under, whose grant may be gone.
-__noinline __u32 judge_kept_name(__u32 sandbox, const struct flow_key *key, const struct name *name)
+__noinline __u32 judge_kept_name(const struct standing *s, const struct flow_key *key, const struct name *name)
 {
 	struct trial t;
 
-	if (!key || !name || !start_trial(&t, sandbox, key, FROM_SANDBOX))
+	if (!key || !name || !start_trial(&t, s, key, FROM_SANDBOX))
 		return denial(REASON_NO_RULE);
 	return verdict_for_host(&t, find_host(t.diagram, name));
 }
 
 // An inspection can't begin in the middle of a stream.
-static __always_inline __u32 as_inspected(const struct flow *flow, __u32 leaf)
+static __always_inline __u32 as_inspected(const struct standing *s, const struct flow *flow, __u32 leaf)
 {
 	__u32 missed;
 
 	if (!inspection_of(leaf) || inspection_of(leaf) == flow->inspection)
 		return leaf;
-	missed = egress_denial(flow->sandbox, REASON_UNREADABLE_NAME);
+	missed = egress_denial(s, REASON_UNREADABLE_NAME);
 	return blocks(missed) || !(leaf & LEAF_DENIED) ? missed : leaf;
 }
 
 // Judges an open flow under a new policy, and leaves the rest of the outcome in last_ruling.
-static __always_inline __u32 judge_again(const struct flow_key *key, struct flow *flow, struct ruling *ruling)
+static __always_inline __u32 judge_again(const struct standing *s, const struct flow_key *key, struct flow *flow,
+					 struct ruling *ruling)
 {
-	__u32 sandbox = flow->sandbox;
-	// This comes first, so that a swap in the meantime leaves the older digest.
-	__u32 as_new = as_inspected(flow, judge_flow(sandbox, key, flow->opener));
+	__u32 as_new = as_inspected(s, flow, judge_flow(s, key, flow->opener));
 	__u32 leaf;
 
 	if (flow->shown == SHOWN_TARGET) {
 		copy_name(&ruling->name, &flow->name);
 		if (blocks(as_new) || inspection_of(as_new) != INSPECT_CONNECT)
 			return as_new;
-		return flow->name.len ? judge_target(sandbox, &flow->name, flow->target.remote_port)
-				      : judge_address(sandbox, &flow->target);
+		return flow->name.len ? judge_target(s, &flow->name, flow->target.remote_port)
+				      : judge_address(s, &flow->target);
 	}
 	if (flow->shown == SHOWN_NAME)
-		leaf = judge_named(sandbox, key, &flow->name);
+		leaf = judge_named(s, key, &flow->name);
 	else if (flow->name.len)
-		leaf = judge_kept_name(sandbox, key, &flow->name);
+		leaf = judge_kept_name(s, key, &flow->name);
 	else
 		return as_new;
-	leaf = as_inspected(flow, leaf);
+	leaf = as_inspected(s, flow, leaf);
 	// A flow that showed no name may have been meant for any of its address's.
 	if (flow->shown == SHOWN_NOTHING && blocks(leaf) && !blocks(as_new) &&
 	    (ruling->name.len || reason_of(leaf) != REASON_RULE))

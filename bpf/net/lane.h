@@ -23,7 +23,8 @@ struct lane_side {
 	// These are set only on the sandbox's side.
 	__u32 sandbox;
 	__u8 mac[6];
-	__u8 reserved[CACHE_LINE - 18];
+	__u8 metered; // what the sandbox sends goes the whole way, to be counted
+	__u8 reserved[CACHE_LINE - 19];
 };
 
 struct lane {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only)
-// The network programs' state. Each sandbox has a policy and a flow table of
+// The network programs' state. Each sandbox has terms and a flow table of
 // its own, so its quota is its table's size and no sandbox can crowd another.
 #pragma once
 
@@ -15,8 +15,45 @@ struct {
 	__uint(map_flags, BPF_F_NO_PREALLOC);
 	__uint(max_entries, 4 * MAX_SANDBOXES);
 	__type(key, struct link_key);
-	__type(value, struct link);
+	__type(value, struct link_entry);
 } links SEC(".maps");
+
+static __always_inline struct link *find_link(const struct link_key *key)
+{
+	return bpf_map_lookup_elem(&links, key);
+}
+
+// Set when all is unloaded. A clsact filter whose namespace can't be found any more then passes everything.
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, __u32);
+} unloaded SEC(".maps");
+
+struct schedule_map {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_INNER_MAP | BPF_F_RDONLY_PROG);
+	__uint(max_entries, 1);
+	__uint(key_size, sizeof(__u32));
+	__uint(value_size, sizeof(struct terms));
+};
+
+// By sandbox number. A schedule is frozen; any change replaces the reference.
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH_OF_MAPS);
+	__uint(max_entries, MAX_SANDBOXES);
+	__type(key, __u32);
+	__array(values, struct schedule_map);
+} schedules SEC(".maps");
+
+// By sandbox number.
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, MAX_SANDBOXES);
+	__type(key, __u32);
+	__type(value, struct account);
+} accounts SEC(".maps");
 
 struct diagram_map {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
@@ -26,10 +63,11 @@ struct diagram_map {
 	__uint(value_size, sizeof(struct node));
 };
 
-// By sandbox number. A diagram is frozen; changing a policy replaces the reference.
+// By the ID of the diagram's map. A diagram is frozen, and all terms with the same policy share it.
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH_OF_MAPS);
-	__uint(max_entries, MAX_SANDBOXES);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, 16 * MAX_SANDBOXES);
 	__type(key, __u32);
 	__array(values, struct diagram_map);
 } diagrams SEC(".maps");

@@ -6,49 +6,51 @@
 #include "hosts.h"
 
 // The default denial of the egress section, which is audited in audit mode.
-__noinline __u32 egress_denial(__u32 sandbox, enum reason reason)
+__noinline __u32 egress_denial(const struct standing *s, enum reason reason)
 {
-	void *diagram = bpf_map_lookup_elem(&diagrams, &sandbox);
+	void *diagram = diagram_of(s);
 
 	return denial(reason) | (diagram ? edge_at(diagram, NODE_HEADER, HEADER_EGRESS) & LEAF_AUDITED : 0);
 }
 
 // Judges a query for a name.
-__noinline __u32 judge_lookup(__u32 sandbox, const struct name *name)
+__noinline __u32 judge_lookup(const struct standing *s, const struct name *name)
 {
-	void *diagram = bpf_map_lookup_elem(&diagrams, &sandbox);
+	void *diagram = diagram_of(s);
 
+	if (s && s->refusal)
+		return denial(s->refusal);
 	if (!diagram || !name)
 		return denial(REASON_NO_RULE);
 	return edge_at(diagram, find_host(diagram, name), HOST_LOOKUP) ?: denial(REASON_NO_RULE);
 }
 
 // Judges a flow from the sandbox by its address alone.
-__noinline __u32 judge_address(__u32 sandbox, const struct flow_key *flow)
+__noinline __u32 judge_address(const struct standing *s, const struct flow_key *flow)
 {
 	struct trial t;
 
-	if (!flow || !start_trial(&t, sandbox, flow, FROM_SANDBOX))
+	if (!flow || !start_trial(&t, s, flow, FROM_SANDBOX))
 		return denial(REASON_NO_RULE);
 	return verdict_without_name(&t);
 }
 
 // Judges a flow by the name in its ClientHello or request.
-__noinline __u32 judge_named(__u32 sandbox, const struct flow_key *flow, const struct name *name)
+__noinline __u32 judge_named(const struct standing *s, const struct flow_key *flow, const struct name *name)
 {
 	struct trial t;
 
-	if (!flow || !name || !start_trial(&t, sandbox, flow, FROM_SANDBOX))
+	if (!flow || !name || !start_trial(&t, s, flow, FROM_SANDBOX))
 		return denial(REASON_NO_RULE);
 	return verdict_for_shown_host(&t, find_host(t.diagram, name));
 }
 
 // Judges a name and a TCP port that a proxy is asked for. Only the proxy learns the address.
-__noinline __u32 judge_target(__u32 sandbox, const struct name *name, __u16 port)
+__noinline __u32 judge_target(const struct standing *s, const struct name *name, __u16 port)
 {
 	struct trial t = { .address = { LEAF, LEAF }, .service = TRANSPORT_TCP << 28 | port << 12 };
 
-	t.diagram = bpf_map_lookup_elem(&diagrams, &sandbox);
+	t.diagram = diagram_of(s);
 	if (!t.diagram || !name)
 		return denial(REASON_NO_RULE);
 	t.fallback = edge_at(t.diagram, NODE_HEADER, HEADER_EGRESS);

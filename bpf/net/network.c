@@ -17,41 +17,41 @@
 #include "track.h"
 
 // Defines a program, and its steps, for one direction.
-#define GUARD(name, d)                                                                                               \
-	__noinline int name##_express(struct __sk_buff *skb)                                                         \
-	{                                                                                                            \
-		return express(skb, d);                                                                              \
-	}                                                                                                            \
-	__noinline int name##_screen(struct __sk_buff *skb, struct link *link, struct packet *p)                     \
-	{                                                                                                            \
-		return link && p ? screen(skb, link, p, d) : DROP_QUIETLY;                                           \
-	}                                                                                                            \
-	__noinline int name##_relate(struct __sk_buff *skb, struct link *link, struct packet *p)                     \
-	{                                                                                                            \
-		return link && p &&                                                                                  \
-		       (p->fragment == LATER_FRAGMENT ? recall_datagram(link, p, d) : adopt_quoted_flow(skb, p, d)); \
-	}                                                                                                            \
-	__noinline int name##_related(struct link *link, struct packet *p)                                           \
-	{                                                                                                            \
-		return link && p ? track_related(link, p, d) : TRACK_DROP;                                           \
-	}                                                                                                            \
-	__noinline int name##_track(struct __sk_buff *skb, struct link *link, struct packet *p)                      \
-	{                                                                                                            \
-		return link && p ? track(skb, link, p, d) : TRACK_DROP;                                              \
-	}                                                                                                            \
-	__noinline int name##_answer(struct __sk_buff *skb, struct link *link, struct packet *p)                     \
-	{                                                                                                            \
-		return link && p ? answer(skb, link, p, d) : TC_ACT_SHOT;                                            \
-	}                                                                                                            \
-	SEC("tc") int name(struct __sk_buff *skb)                                                                    \
-	{                                                                                                            \
-		if (name##_express(skb))                                                                             \
-			return ALLOW;                                                                                \
-		return guard(skb, d, name##_screen, name##_relate, name##_related, name##_track, name##_answer);     \
+#define GUARD(name, d)                                                                                                \
+	__noinline int name##_express(struct __sk_buff *skb)                                                          \
+	{                                                                                                             \
+		return express(skb, d);                                                                               \
+	}                                                                                                             \
+	__noinline int name##_screen(struct __sk_buff *skb, struct link *link, struct packet *p)                      \
+	{                                                                                                             \
+		return link && p ? screen(skb, link, p, d) : DROP_QUIETLY;                                            \
+	}                                                                                                             \
+	__noinline int name##_relate(struct __sk_buff *skb, struct link *link, struct packet *p)                      \
+	{                                                                                                             \
+		return link && p &&                                                                                   \
+		       (p->fragment == LATER_FRAGMENT ? recall_datagram(link, p, d) : adopt_quoted_flow(skb, p, d));  \
+	}                                                                                                             \
+	__noinline int name##_related(struct __sk_buff *skb, struct link *link, struct standing *s, struct packet *p) \
+	{                                                                                                             \
+		return link && s && p ? track_related(skb, link, s, p, d) : TRACK_DROP;                               \
+	}                                                                                                             \
+	__noinline int name##_track(struct __sk_buff *skb, struct link *link, struct standing *s, struct packet *p)   \
+	{                                                                                                             \
+		return link && s && p ? track(skb, link, s, p, d) : TRACK_DROP;                                       \
+	}                                                                                                             \
+	__noinline int name##_answer(struct __sk_buff *skb, struct link *link, struct packet *p)                      \
+	{                                                                                                             \
+		return link && p ? answer(skb, link, p, d) : TC_ACT_SHOT;                                             \
+	}                                                                                                             \
+	SEC("tc") int name(struct __sk_buff *skb)                                                                     \
+	{                                                                                                             \
+		if (name##_express(skb))                                                                              \
+			return ALLOW;                                                                                 \
+		return guard(skb, d, name##_screen, name##_relate, name##_related, name##_track, name##_answer);      \
 	}
 
-static __always_inline int have_judged(struct __sk_buff *skb, const struct link_key *link, const struct packet *p,
-				       enum direction d, int resolver, bool related)
+static __always_inline int have_judged(struct __sk_buff *skb, const struct link_key *link, const struct standing *s,
+				       const struct packet *p, enum direction d, int resolver, bool related)
 {
 	struct handoff *h = handed_off();
 
@@ -59,26 +59,37 @@ static __always_inline int have_judged(struct __sk_buff *skb, const struct link_
 		return TC_ACT_SHOT;
 	h->direction = d;
 	h->related = related;
-	return hand_off(skb, STAGE_JUDGE, link, p, resolver);
+	return hand_off(skb, STAGE_JUDGE, link, s, p, resolver);
 }
 
 typedef int step(struct __sk_buff *skb, struct link *link, struct packet *p);
+typedef int tracking_step(struct __sk_buff *skb, struct link *link, struct standing *s, struct packet *p);
+
+static __always_inline bool is_unloaded(void)
+{
+	__u32 zero = 0, *set = bpf_map_lookup_elem(&unloaded, &zero);
+
+	return set && *set;
+}
 
 static __always_inline int guard(struct __sk_buff *skb, enum direction d, step screen, step relate,
-				 int related(struct link *, struct packet *), step track, step answer)
+				 tracking_step related, tracking_step track, step answer)
 {
 	struct link_key key = { .namespace_cookie = namespace_cookie(skb), .index = skb->ifindex };
-	struct link *link = bpf_map_lookup_elem(&links, &key);
+	struct link *link = find_link(&key);
+	struct standing s = {};
 	struct packet p = {};
 	int resolver = NO_RESOLVER;
 	int result;
 
 	if (!link)
-		return TC_ACT_SHOT;
+		return is_unloaded() ? ALLOW : TC_ACT_SHOT;
 	if (skb->mark == link->reply_mark) {
 		skb->mark = 0;
 		return ALLOW;
 	}
+	if (!find_standing(link->sandbox, &s))
+		return TC_ACT_SHOT;
 
 	result = screen(skb, link, &p);
 	if (result == PASS)
@@ -86,15 +97,14 @@ static __always_inline int guard(struct __sk_buff *skb, enum direction d, step s
 	if (result != CONTINUE) {
 		// What others send amiss is not the sandbox's doing.
 		if (d == FROM_SANDBOX && result != DROP_QUIETLY)
-			report_packet(link->sandbox, &p,
-				      denial(result == DROP_SPOOFED ? REASON_SPOOFED : REASON_BAD_PACKET));
+			report_packet(&s, &p, denial(result == DROP_SPOOFED ? REASON_SPOOFED : REASON_BAD_PACKET));
 		return TC_ACT_SHOT;
 	}
 
 	if (p.fragment == LATER_FRAGMENT || is_icmp_error(&p)) {
-		result = relate(skb, link, &p) ? related(link, &p) : TRACK_DROP;
+		result = relate(skb, link, &p) ? related(skb, link, &s, &p) : TRACK_DROP;
 		if (result == TRACK_JUDGE)
-			return have_judged(skb, &key, &p, d, NO_RESOLVER, true);
+			return have_judged(skb, &key, &s, &p, d, NO_RESOLVER, true);
 		return result == TRACK_PASS ? ALLOW : TC_ACT_SHOT;
 	}
 
@@ -102,20 +112,20 @@ static __always_inline int guard(struct __sk_buff *skb, enum direction d, step s
 		resolver = find_resolver(link, &p, d);
 	if (resolver != NO_RESOLVER) {
 		if (p.flow.protocol == PROTO_UDP)
-			return hand_off(skb, d == FROM_SANDBOX ? STAGE_QUERY : STAGE_ANSWER, &key, &p, resolver);
+			return hand_off(skb, d == FROM_SANDBOX ? STAGE_QUERY : STAGE_ANSWER, &key, &s, &p, resolver);
 		if (!link->relay_ports[(__u32)resolver % MAX_RESOLVERS])
 			return d == FROM_SANDBOX ? answer(skb, link, &p) : TC_ACT_SHOT;
 	}
 
-	switch (track(skb, link, &p)) {
+	switch (track(skb, link, &s, &p)) {
 	case TRACK_PASS:
 		if (resolver == NO_RESOLVER)
 			return ALLOW;
-		return hand_off(skb, d == FROM_SANDBOX ? STAGE_RELAY_OUT : STAGE_RELAY_IN, &key, &p, resolver);
+		return hand_off(skb, d == FROM_SANDBOX ? STAGE_RELAY_OUT : STAGE_RELAY_IN, &key, &s, &p, resolver);
 	case TRACK_INSPECT:
-		return hand_off(skb, d == FROM_SANDBOX ? STAGE_INSPECT_OUT : STAGE_INSPECT_IN, &key, &p, 0);
+		return hand_off(skb, d == FROM_SANDBOX ? STAGE_INSPECT_OUT : STAGE_INSPECT_IN, &key, &s, &p, 0);
 	case TRACK_JUDGE:
-		return have_judged(skb, &key, &p, d, resolver, false);
+		return have_judged(skb, &key, &s, &p, d, resolver, false);
 	}
 	return TC_ACT_SHOT;
 }
@@ -136,15 +146,15 @@ SEC("tc") int judge(struct __sk_buff *skb)
 		return TC_ACT_SHOT;
 	flow = find_flow(link->sandbox, &h->packet.flow, &flows);
 	if (flow)
-		admission = judged_by_current_policy(flow) ? ADMITTED : review(link->sandbox, &h->packet);
+		admission = verdict_stands(&h->standing, flow) ? ADMITTED : review(&h->standing, &h->packet);
 	else if (!h->related)
-		admission = admit(link, &h->packet, h->direction, h->resolver != NO_RESOLVER);
+		admission = admit(link, &h->standing, &h->packet, h->direction, h->resolver != NO_RESOLVER);
 
 	// The packet goes round again, and now finds its flow.
 	if (admission == ADMITTED)
 		bpf_tail_call(skb, &stages, h->direction == FROM_SANDBOX ? STAGE_FROM_SANDBOX : STAGE_TO_SANDBOX);
 	if (admission != REFUSED || h->related)
-		return admission == LET_BY ? ALLOW : TC_ACT_SHOT;
+		return admission == LET_BY && affords(skb, &h->standing, &h->packet) ? ALLOW : TC_ACT_SHOT;
 	return h->direction == FROM_SANDBOX ? from_sandbox_answer(skb, link, &h->packet)
 					    : to_sandbox_answer(skb, link, &h->packet);
 }
@@ -156,13 +166,15 @@ static long end_flow(void *flows, struct flow_key *key, struct flow *flow, void 
 					      .flow = *key,
 					      .addressed = true } };
 
-	if (claim_end(flow) && !flow->relayed) {
-		leave_lane(key, flow);
+	if (!claim_end(flow))
+		return 0;
+	leave_lane(key, flow);
+	if (!flow->relayed) {
 		copy_name(&r.name, &flow->name);
 		r.record.name_len = r.name.len;
 		send_end(&r, flow);
 	}
-	bpf_map_delete_elem(flows, key);
+	forget_flow(flows, key, flow);
 	return 0;
 }
 
@@ -172,7 +184,10 @@ SEC("tc") int end_flows(struct __sk_buff *skb)
 {
 	__u32 sandbox = skb->mark;
 	void *flows = bpf_map_lookup_elem(&flow_tables, &sandbox);
+	struct account *account = account_of(sandbox);
 
+	if (account)
+		account->cut = bpf_ktime_get_ns();
 	if (flows)
 		bpf_for_each_map_elem(flows, end_flow, NULL, 0);
 	return 0;
@@ -180,6 +195,7 @@ SEC("tc") int end_flows(struct __sk_buff *skb)
 
 // bpf2go finds a type only if something refers to it.
 const struct connection_record *connection_record_type __attribute__((unused));
+const struct terms *terms_type __attribute__((unused));
 const enum diagram *diagram_type __attribute__((unused));
 const enum direction *direction_type __attribute__((unused));
 const enum stage *stage_type __attribute__((unused));

@@ -2,8 +2,7 @@
 // Judges a flow by a compiled policy. The table package describes its layout.
 #pragma once
 
-#include "maps.h"
-#include "packet.h"
+#include "standing.h"
 
 // What the rules for an address, or those for a name, say about a flow.
 struct claims {
@@ -50,20 +49,12 @@ static __always_inline __u32 higher(__u32 a, __u32 b)
 	return a > b ? a : b;
 }
 
-// Reads an edge that the compiler always writes. Zero is no leaf, no state and no digest.
+// Reads an edge that the compiler always writes. Zero is no leaf and no state.
 static __always_inline __u32 edge_at(void *diagram, __u32 place, __u32 edge)
 {
 	struct node *node = bpf_map_lookup_elem(diagram, &place);
 
 	return node ? node->edges[edge & 15] : 0;
-}
-
-static __always_inline __u64 digest_of(void *diagram)
-{
-	__u32 place = NODE_HEADER;
-	struct node *header = bpf_map_lookup_elem(diagram, &place);
-
-	return header ? header->edges[HEADER_DIGEST] | (__u64)header->edges[HEADER_DIGEST + 1] << 32 : 0;
 }
 
 // Follows the highest count nibbles of bits, or fewer if they lead to a leaf, which is no node's place.
@@ -118,14 +109,14 @@ __noinline __u32 service_of(const struct flow_key *flow, enum direction opener)
 	return transport << 28 | (opener == TO_SANDBOX ? flow->local_port : flow->remote_port) << 12;
 }
 
-// Looks up a flow that was opened in the given direction. It is the one reading of the sandbox's policy for a verdict.
-static __always_inline bool start_trial(struct trial *t, __u32 sandbox, const struct flow_key *flow,
+// Looks up a flow that was opened in the given direction.
+static __always_inline bool start_trial(struct trial *t, const struct standing *s, const struct flow_key *flow,
 					enum direction opener)
 {
 	// Arithmetic, because each branch here would have the verifier check all that follows again.
 	__u32 root = flow->ipv6 * ROOT_IPV6 + opener * ROOT_INBOUND;
 
-	t->diagram = bpf_map_lookup_elem(&diagrams, &sandbox);
+	t->diagram = diagram_of(s);
 	if (!t->diagram)
 		return false;
 	t->service = service_of(flow, opener);

@@ -129,12 +129,13 @@ SEC("tc") int judge_relayed(struct __sk_buff *skb)
 {
 	__u32 zero = 0, leaf = denial(REASON_BAD_QUERY);
 	struct errand *e = bpf_map_lookup_elem(&errand, &zero);
+	struct standing s = {};
 
-	if (!e)
+	if (!e || !find_standing(e->sandbox, &s))
 		return leaf;
 	if (!e->malformed)
-		leaf = judge_lookup(e->sandbox, &e->name);
-	report_lookup(e->sandbox, &e->flow, leaf, &e->name, e->type);
+		leaf = judge_lookup(&s, &e->name);
+	report_lookup(&s, &e->flow, leaf, &e->name, e->type);
 	return leaf;
 }
 

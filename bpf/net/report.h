@@ -2,11 +2,11 @@
 // Connection events.
 #pragma once
 
-#include "maps.h"
-#include "packet.h"
+#include "standing.h"
 
-static __always_inline void set_verdict(struct record_header *header, __u32 leaf)
+static __always_inline void set_verdict(struct record_header *header, const struct standing *s, __u32 leaf)
 {
+	header->policy_tag = s->tag;
 	header->action = leaf & LEAF_DENIED ? ACTION_DENY : ACTION_ALLOW;
 	header->flags = leaf & LEAF_AUDITED ? RECORD_AUDITED : 0;
 	header->reason = leaf >> LEAF_REASON_SHIFT & LEAF_REASON_MASK;
@@ -14,15 +14,16 @@ static __always_inline void set_verdict(struct record_header *header, __u32 leaf
 }
 
 // Reports a packet from the sandbox that screening dropped.
-static __noinline __attribute__((unused)) void report_packet(__u32 sandbox, const struct packet *p, __u32 leaf)
+static __noinline __attribute__((unused)) void report_packet(const struct standing *s, const struct packet *p,
+							     __u32 leaf)
 {
 	struct connection_record r = {
-		.header = { .kind = RECORD_CONNECTION, .sandbox = sandbox },
+		.header = { .kind = RECORD_CONNECTION, .sandbox = s->sandbox },
 		.flow = p->flow,
 		.state = CONNECTION_REFUSED,
 		.addressed = p->addressed,
 	};
 
-	set_verdict(&r.header, leaf);
+	set_verdict(&r.header, s, leaf);
 	emit(&r.header, sizeof(r));
 }

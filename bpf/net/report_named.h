@@ -43,28 +43,28 @@ static __always_inline int send_named(struct named_record *r)
 }
 
 // Reports the verdict on a flow that the sandbox opened.
-__noinline int report_named(__u32 sandbox, const struct flow_key *flow, __u32 leaf, enum connection_state state,
-			    const struct name *name)
+__noinline int report_named(const struct standing *s, const struct flow_key *flow, __u32 leaf,
+			    enum connection_state state, const struct name *name)
 {
-	struct named_record *r = start_named(sandbox, flow, name);
+	struct named_record *r = s ? start_named(s->sandbox, flow, name) : NULL;
 
 	if (!r)
 		return 0;
 	r->record.state = state;
-	set_verdict(&r->record.header, leaf);
+	set_verdict(&r->record.header, s, leaf);
 	return send_named(r);
 }
 
 // Reports the verdict on a query. The type is in host order.
-__noinline int report_lookup(__u32 sandbox, const struct flow_key *flow, __u32 leaf, const struct name *name,
+__noinline int report_lookup(const struct standing *s, const struct flow_key *flow, __u32 leaf, const struct name *name,
 			     __u16 query_type)
 {
-	struct named_record *r = start_named(sandbox, flow, name);
+	struct named_record *r = s ? start_named(s->sandbox, flow, name) : NULL;
 
 	if (!r)
 		return 0;
 	r->record.header.kind = RECORD_LOOKUP;
 	r->record.query_type = query_type;
-	set_verdict(&r->record.header, leaf);
+	set_verdict(&r->record.header, s, leaf);
 	return send_named(r);
 }

@@ -5,14 +5,14 @@
 
 #include <linux/pkt_cls.h>
 
-#include "maps.h"
-#include "packet.h"
+#include "standing.h"
 
 // Lets later programs and filters see the packet. TC_ACT_OK would end the chain.
 #define ALLOW TC_ACT_UNSPEC
 
 struct handoff {
 	struct link_key link;
+	struct standing standing;
 	struct packet packet;
 	__u32 resolver; // its place in the link, for DNS
 	// For STAGE_JUDGE.
@@ -46,17 +46,18 @@ static __always_inline struct link *link_of(const struct handoff *h)
 {
 	struct link_key key = h->link;
 
-	return bpf_map_lookup_elem(&links, &key);
+	return find_link(&key);
 }
 
 // Returns only if the stage is not loaded, and then the packet is dropped.
 static __always_inline int hand_off(struct __sk_buff *skb, enum stage stage, const struct link_key *link,
-				    const struct packet *p, __u32 resolver)
+				    const struct standing *s, const struct packet *p, __u32 resolver)
 {
 	struct handoff *h = handed_off();
 
 	if (h) {
 		h->link = *link;
+		h->standing = *s;
 		h->packet = *p;
 		h->resolver = resolver;
 		bpf_tail_call(skb, &stages, stage);

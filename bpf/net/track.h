@@ -16,33 +16,33 @@ enum tracking {
 	TRACK_INSPECT,
 };
 
-static __always_inline bool judged_by_current_policy(const struct flow *flow)
+static __always_inline bool verdict_stands(const struct standing *s, const struct flow *flow)
 {
-	__u32 sandbox = flow->sandbox;
-	void *diagram = bpf_map_lookup_elem(&diagrams, &sandbox);
-
-	return diagram && (digest_of(diagram) == flow->digest || flow->relayed);
+	return !s->refusal && (s->digest == flow->digest || flow->relayed);
 }
 
 // Passes a packet that has no ports of its own, if the flow that it was matched to is open.
-static __always_inline enum tracking track_related(struct link *link, struct packet *p, enum direction d)
+static __always_inline enum tracking track_related(struct __sk_buff *skb, struct link *link, struct standing *s,
+						   struct packet *p, enum direction d)
 {
 	struct flow_key key = p->flow;
 	void *flows;
 	struct flow *flow = find_flow(link->sandbox, &key, &flows);
 
+	// The verifier checks an argument that one direction has no use for, so the compiler must still pass it.
+	barrier_var(skb);
 	// An error about a relayed flow would go to the resolver, and one about an uninspected flow may carry anything.
 	if (!flow || (d == FROM_SANDBOX && (flow->relayed || flow->inspecting)))
 		return TRACK_DROP;
-	if (!judged_by_current_policy(flow))
+	if (!verdict_stands(s, flow) || (d == FROM_SANDBOX && !affords(skb, s, p)))
 		return TRACK_JUDGE;
 	count(flow, p, d, 1);
 	return TRACK_PASS;
 }
 
-static __always_inline enum tracking track(struct __sk_buff *skb, struct link *link, struct packet *p, enum direction d)
+static __always_inline enum tracking track(struct __sk_buff *skb, struct link *link, struct standing *s,
+					   struct packet *p, enum direction d)
 {
-	__u64 tick = bpf_ktime_get_coarse_ns();
 	struct flow_key key = p->flow;
 	void *flows;
 	struct flow *flow = find_flow(link->sandbox, &key, &flows);
@@ -57,13 +57,13 @@ static __always_inline enum tracking track(struct __sk_buff *skb, struct link *l
 		close_flow(flows, &key, flow);
 		flow = NULL;
 	}
-	if (!flow || !judged_by_current_policy(flow))
+	if (!flow || !verdict_stands(s, flow) || (d == FROM_SANDBOX && !affords(skb, s, p)))
 		return TRACK_JUDGE;
 
 	count(flow, p, d, skb->gso_segs);
 	if (!flow->confirmed && d == flow->opener && (p->tcp.flags & (TCP_SYN | TCP_ACK)) == TCP_ACK)
 		flow->confirmed = true;
-	flow->deadline = tick + idle_limit(link, &key, flow);
+	flow->deadline = s->tick + idle_limit(link, &key, flow);
 	if (p->fragment == FIRST_FRAGMENT)
 		remember_datagram(link, p, d);
 	inspecting = flow->inspecting;
@@ -74,6 +74,6 @@ static __always_inline enum tracking track(struct __sk_buff *skb, struct link *l
 	if (p->flow.protocol == PROTO_TCP && p->tcp.flags & TCP_FIN)
 		leave_lane(&key, flow);
 	else if (p->flow.protocol == PROTO_TCP)
-		open_lane(skb, link, &key, flow, tick);
+		open_lane(skb, link, &key, flow, s);
 	return inspecting ? TRACK_INSPECT : TRACK_PASS;
 }

@@ -2,7 +2,7 @@
 // The types that the network programs share with Go, which gets them from bpf2go.
 #pragma once
 
-#include <linux/types.h>
+#include <linux/bpf.h>
 
 #include "../types.h"
 
@@ -77,6 +77,35 @@ struct link {
 	struct datagram datagrams[2][DATAGRAM_SLOTS];
 };
 
+// The lock lets user space rewrite a link in place. The memory of a replaced entry would be reused under its readers.
+struct link_entry {
+	struct link link;
+	struct bpf_spin_lock lock;
+	__u32 reserved;
+};
+
+// What holds on a sandbox's links for a time. Times are of CLOCK_BOOTTIME, and 0 is never.
+struct terms {
+	__u64 until;
+	__u64 deadline;
+	__u64 max_bytes; // 0 is no limit
+	__u64 digest;	 // of the policy
+	__u32 sandbox;
+	__u32 diagram; // its key in diagrams
+	__u32 tag;
+	__u8 metered;
+	__u8 isolated;
+	__u8 reserved[2];
+};
+
+// What the programs keep about a sandbox across all its terms.
+struct account {
+	__u64 sent;
+	__u64 claimed;	 // what was sent, and for a moment what is being refused
+	__u64 exhausted; // the last limit that refused a packet
+	__u64 cut;	 // when its flows were last ended all at once
+};
+
 // IP packets and their bytes, headers included.
 struct traffic {
 	__u64 bytes[2];
@@ -146,8 +175,9 @@ struct node {
 };
 
 enum diagram {
+	MAX_TERMS = 17,
+
 	NODE_HEADER = 0,
-	HEADER_DIGEST = 1,
 	HEADER_AUTOMATON = 3,
 	HEADER_START = 4,
 	HEADER_EGRESS = 5,

@@ -6,6 +6,7 @@ import (
 
 	"github.com/palisade-sandbox/palisade/internal/network"
 	"github.com/palisade-sandbox/palisade/internal/resolver"
+	"github.com/palisade-sandbox/palisade/internal/table"
 	"github.com/palisade-sandbox/palisade/policies"
 	"github.com/palisade-sandbox/palisade/vmm"
 )
@@ -73,7 +74,10 @@ func (s *sandbox) guard() error {
 		return err
 	}
 	identity.RelayPorts = s.dns.Ports()
-	return s.kernel.GuardLink(identity, rules)
+	if err := s.kernel.SetTerms([]table.Terms{{Policy: rules}}); err != nil {
+		return err
+	}
+	return s.kernel.GuardLink(identity)
 }
 
 // closeAddresses recompiles the network rules for a host that now has these addresses.
@@ -82,7 +86,7 @@ func (s *sandbox) closeAddresses(own []netip.Prefix) error {
 	if err != nil {
 		return err
 	}
-	return s.kernel.SetNetwork(rules)
+	return s.kernel.SetTerms([]table.Terms{{Policy: rules}})
 }
 
 // plug puts the sandbox's side of link into machine.

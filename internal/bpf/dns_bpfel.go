@@ -13,6 +13,14 @@ import (
 	"github.com/cilium/ebpf"
 )
 
+type DnsAccount struct {
+	_         structs.HostLayout
+	Sent      uint64
+	Claimed   uint64
+	Exhausted uint64
+	Cut       uint64
+}
+
 type DnsCounts struct {
 	_         structs.HostLayout
 	Generated uint64
@@ -60,8 +68,20 @@ type DnsGrantQueue struct {
 }
 
 type DnsHandoff struct {
-	_      structs.HostLayout
-	Link   DnsLinkKey
+	_        structs.HostLayout
+	Link     DnsLinkKey
+	Standing struct {
+		_        structs.HostLayout
+		Tick     uint64
+		Digest   uint64
+		MaxBytes uint64
+		Sandbox  uint32
+		Diagram  uint32
+		Tag      uint32
+		Refusal  uint8
+		Metered  uint8
+		_        [2]byte
+	}
 	Packet struct {
 		_    structs.HostLayout
 		Flow struct {
@@ -112,69 +132,77 @@ type DnsInboundShare struct {
 	Left int64
 }
 
-type DnsLink struct {
-	_            structs.HostLayout
-	StreamIdle   uint64
-	DatagramIdle uint64
-	Sandbox      uint32
-	ReplyMark    uint32
-	Ipv4         struct {
-		_     structs.HostLayout
-		Words [4]uint32
-	}
-	Ipv6 struct {
-		_     structs.HostLayout
-		Words [4]uint32
-	}
-	LinkLocal struct {
-		_     structs.HostLayout
-		Words [4]uint32
-	}
-	Gateway4 struct {
-		_     structs.HostLayout
-		Words [4]uint32
-	}
-	Gateway6 struct {
-		_     structs.HostLayout
-		Words [4]uint32
-	}
-	Mac           [6]uint8
-	ResolverCount uint16
-	Resolvers     [4]struct {
-		_       structs.HostLayout
-		Address struct {
+type DnsLinkEntry struct {
+	_    structs.HostLayout
+	Link struct {
+		_            structs.HostLayout
+		StreamIdle   uint64
+		DatagramIdle uint64
+		Sandbox      uint32
+		ReplyMark    uint32
+		Ipv4         struct {
 			_     structs.HostLayout
 			Words [4]uint32
 		}
-		Ipv6 uint32
-	}
-	RelayPorts  [4]uint16
-	ResetClock  uint64
-	ErrorClock  uint64
-	LookupClock uint64
-	SweepClock  uint64
-	Datagrams   [2][32]struct {
-		_    structs.HostLayout
-		Flow struct {
+		Ipv6 struct {
 			_     structs.HostLayout
-			Local struct {
-				_     structs.HostLayout
-				Words [4]uint32
-			}
-			Remote struct {
-				_     structs.HostLayout
-				Words [4]uint32
-			}
-			LocalPort  uint16
-			RemotePort uint16
-			Protocol   uint8
-			Ipv6       uint8
-			Reserved   uint16
+			Words [4]uint32
 		}
-		Deadline uint64
-		Id       uint32
-		Reserved uint32
+		LinkLocal struct {
+			_     structs.HostLayout
+			Words [4]uint32
+		}
+		Gateway4 struct {
+			_     structs.HostLayout
+			Words [4]uint32
+		}
+		Gateway6 struct {
+			_     structs.HostLayout
+			Words [4]uint32
+		}
+		Mac           [6]uint8
+		ResolverCount uint16
+		Resolvers     [4]struct {
+			_       structs.HostLayout
+			Address struct {
+				_     structs.HostLayout
+				Words [4]uint32
+			}
+			Ipv6 uint32
+		}
+		RelayPorts  [4]uint16
+		ResetClock  uint64
+		ErrorClock  uint64
+		LookupClock uint64
+		SweepClock  uint64
+		Datagrams   [2][32]struct {
+			_    structs.HostLayout
+			Flow struct {
+				_     structs.HostLayout
+				Local struct {
+					_     structs.HostLayout
+					Words [4]uint32
+				}
+				Remote struct {
+					_     structs.HostLayout
+					Words [4]uint32
+				}
+				LocalPort  uint16
+				RemotePort uint16
+				Protocol   uint8
+				Ipv6       uint8
+				Reserved   uint16
+			}
+			Deadline uint64
+			Id       uint32
+			Reserved uint32
+		}
 	}
+	Lock struct {
+		_   structs.HostLayout
+		Val uint32
+	}
+	Reserved uint32
 }
 
 type DnsLinkKey struct {
@@ -334,6 +362,7 @@ type DnsNamedRecord struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
+	DnsMapAccounts      = "accounts"
 	DnsMapAddressTables = "address_tables"
 	DnsMapCounts        = "counts"
 	DnsMapDiagrams      = "diagrams"
@@ -348,7 +377,9 @@ const (
 	DnsMapMessages      = "messages"
 	DnsMapNamedRecords  = "named_records"
 	DnsMapQueryTables   = "query_tables"
+	DnsMapSchedules     = "schedules"
 	DnsMapStages        = "stages"
+	DnsMapUnloaded      = "unloaded"
 	DnsProgDnsAnswer    = "dns_answer"
 	DnsProgDnsQuery     = "dns_query"
 	DnsVarDirectLoads   = "direct_loads"
@@ -410,6 +441,7 @@ type DnsProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type DnsMapSpecs struct {
+	Accounts      *ebpf.MapSpec `ebpf:"accounts"`
 	AddressTables *ebpf.MapSpec `ebpf:"address_tables"`
 	Counts        *ebpf.MapSpec `ebpf:"counts"`
 	Diagrams      *ebpf.MapSpec `ebpf:"diagrams"`
@@ -424,7 +456,9 @@ type DnsMapSpecs struct {
 	Messages      *ebpf.MapSpec `ebpf:"messages"`
 	NamedRecords  *ebpf.MapSpec `ebpf:"named_records"`
 	QueryTables   *ebpf.MapSpec `ebpf:"query_tables"`
+	Schedules     *ebpf.MapSpec `ebpf:"schedules"`
 	Stages        *ebpf.MapSpec `ebpf:"stages"`
+	Unloaded      *ebpf.MapSpec `ebpf:"unloaded"`
 }
 
 // DnsVariableSpecs contains global variables before they are loaded into the kernel.
@@ -460,6 +494,7 @@ func (o *DnsObjects) Close() error {
 //
 // It can be passed to LoadDnsObjects or ebpf.CollectionSpec.LoadAndAssign.
 type DnsMaps struct {
+	Accounts      *ebpf.Map `ebpf:"accounts"`
 	AddressTables *ebpf.Map `ebpf:"address_tables"`
 	Counts        *ebpf.Map `ebpf:"counts"`
 	Diagrams      *ebpf.Map `ebpf:"diagrams"`
@@ -474,11 +509,14 @@ type DnsMaps struct {
 	Messages      *ebpf.Map `ebpf:"messages"`
 	NamedRecords  *ebpf.Map `ebpf:"named_records"`
 	QueryTables   *ebpf.Map `ebpf:"query_tables"`
+	Schedules     *ebpf.Map `ebpf:"schedules"`
 	Stages        *ebpf.Map `ebpf:"stages"`
+	Unloaded      *ebpf.Map `ebpf:"unloaded"`
 }
 
 func (m *DnsMaps) Close() error {
 	return _DnsClose(
+		m.Accounts,
 		m.AddressTables,
 		m.Counts,
 		m.Diagrams,
@@ -493,7 +531,9 @@ func (m *DnsMaps) Close() error {
 		m.Messages,
 		m.NamedRecords,
 		m.QueryTables,
+		m.Schedules,
 		m.Stages,
+		m.Unloaded,
 	)
 }
 

@@ -13,6 +13,14 @@ import (
 	"github.com/cilium/ebpf"
 )
 
+type InspectAccount struct {
+	_         structs.HostLayout
+	Sent      uint64
+	Claimed   uint64
+	Exhausted uint64
+	Cut       uint64
+}
+
 type InspectCounts struct {
 	_         structs.HostLayout
 	Generated uint64
@@ -63,8 +71,20 @@ type InspectGrantQueue struct {
 }
 
 type InspectHandoff struct {
-	_      structs.HostLayout
-	Link   InspectLinkKey
+	_        structs.HostLayout
+	Link     InspectLinkKey
+	Standing struct {
+		_        structs.HostLayout
+		Tick     uint64
+		Digest   uint64
+		MaxBytes uint64
+		Sandbox  uint32
+		Diagram  uint32
+		Tag      uint32
+		Refusal  uint8
+		Metered  uint8
+		_        [2]byte
+	}
 	Packet struct {
 		_    structs.HostLayout
 		Flow struct {
@@ -140,73 +160,82 @@ type InspectLane struct {
 		Carried  uint64
 		Sandbox  uint32
 		Mac      [6]uint8
-		Reserved [46]uint8
+		Metered  uint8
+		Reserved [45]uint8
 	}
 }
 
-type InspectLink struct {
-	_            structs.HostLayout
-	StreamIdle   uint64
-	DatagramIdle uint64
-	Sandbox      uint32
-	ReplyMark    uint32
-	Ipv4         struct {
-		_     structs.HostLayout
-		Words [4]uint32
-	}
-	Ipv6 struct {
-		_     structs.HostLayout
-		Words [4]uint32
-	}
-	LinkLocal struct {
-		_     structs.HostLayout
-		Words [4]uint32
-	}
-	Gateway4 struct {
-		_     structs.HostLayout
-		Words [4]uint32
-	}
-	Gateway6 struct {
-		_     structs.HostLayout
-		Words [4]uint32
-	}
-	Mac           [6]uint8
-	ResolverCount uint16
-	Resolvers     [4]struct {
-		_       structs.HostLayout
-		Address struct {
+type InspectLinkEntry struct {
+	_    structs.HostLayout
+	Link struct {
+		_            structs.HostLayout
+		StreamIdle   uint64
+		DatagramIdle uint64
+		Sandbox      uint32
+		ReplyMark    uint32
+		Ipv4         struct {
 			_     structs.HostLayout
 			Words [4]uint32
 		}
-		Ipv6 uint32
-	}
-	RelayPorts  [4]uint16
-	ResetClock  uint64
-	ErrorClock  uint64
-	LookupClock uint64
-	SweepClock  uint64
-	Datagrams   [2][32]struct {
-		_    structs.HostLayout
-		Flow struct {
+		Ipv6 struct {
 			_     structs.HostLayout
-			Local struct {
-				_     structs.HostLayout
-				Words [4]uint32
-			}
-			Remote struct {
-				_     structs.HostLayout
-				Words [4]uint32
-			}
-			LocalPort  uint16
-			RemotePort uint16
-			Protocol   uint8
-			Ipv6       uint8
-			Reserved   uint16
+			Words [4]uint32
 		}
-		Deadline uint64
-		Id       uint32
-		Reserved uint32
+		LinkLocal struct {
+			_     structs.HostLayout
+			Words [4]uint32
+		}
+		Gateway4 struct {
+			_     structs.HostLayout
+			Words [4]uint32
+		}
+		Gateway6 struct {
+			_     structs.HostLayout
+			Words [4]uint32
+		}
+		Mac           [6]uint8
+		ResolverCount uint16
+		Resolvers     [4]struct {
+			_       structs.HostLayout
+			Address struct {
+				_     structs.HostLayout
+				Words [4]uint32
+			}
+			Ipv6 uint32
+		}
+		RelayPorts  [4]uint16
+		ResetClock  uint64
+		ErrorClock  uint64
+		LookupClock uint64
+		SweepClock  uint64
+		Datagrams   [2][32]struct {
+			_    structs.HostLayout
+			Flow struct {
+				_     structs.HostLayout
+				Local struct {
+					_     structs.HostLayout
+					Words [4]uint32
+				}
+				Remote struct {
+					_     structs.HostLayout
+					Words [4]uint32
+				}
+				LocalPort  uint16
+				RemotePort uint16
+				Protocol   uint8
+				Ipv6       uint8
+				Reserved   uint16
+			}
+			Deadline uint64
+			Id       uint32
+			Reserved uint32
+		}
 	}
+	Lock struct {
+		_   structs.HostLayout
+		Val uint32
+	}
+	Reserved uint32
 }
 
 type InspectLinkKey struct {
@@ -271,6 +300,7 @@ type InspectNamedRecord struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
+	InspectMapAccounts      = "accounts"
 	InspectMapAddressTables = "address_tables"
 	InspectMapBlankOpening  = "blank_opening"
 	InspectMapCounts        = "counts"
@@ -287,7 +317,9 @@ const (
 	InspectMapLinks         = "links"
 	InspectMapNamedRecords  = "named_records"
 	InspectMapOpeningTables = "opening_tables"
+	InspectMapSchedules     = "schedules"
 	InspectMapStages        = "stages"
+	InspectMapUnloaded      = "unloaded"
 	InspectProgInspectIn    = "inspect_in"
 	InspectProgInspectOut   = "inspect_out"
 	InspectVarDirectLoads   = "direct_loads"
@@ -348,6 +380,7 @@ type InspectProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type InspectMapSpecs struct {
+	Accounts      *ebpf.MapSpec `ebpf:"accounts"`
 	AddressTables *ebpf.MapSpec `ebpf:"address_tables"`
 	BlankOpening  *ebpf.MapSpec `ebpf:"blank_opening"`
 	Counts        *ebpf.MapSpec `ebpf:"counts"`
@@ -364,7 +397,9 @@ type InspectMapSpecs struct {
 	Links         *ebpf.MapSpec `ebpf:"links"`
 	NamedRecords  *ebpf.MapSpec `ebpf:"named_records"`
 	OpeningTables *ebpf.MapSpec `ebpf:"opening_tables"`
+	Schedules     *ebpf.MapSpec `ebpf:"schedules"`
 	Stages        *ebpf.MapSpec `ebpf:"stages"`
+	Unloaded      *ebpf.MapSpec `ebpf:"unloaded"`
 }
 
 // InspectVariableSpecs contains global variables before they are loaded into the kernel.
@@ -399,6 +434,7 @@ func (o *InspectObjects) Close() error {
 //
 // It can be passed to LoadInspectObjects or ebpf.CollectionSpec.LoadAndAssign.
 type InspectMaps struct {
+	Accounts      *ebpf.Map `ebpf:"accounts"`
 	AddressTables *ebpf.Map `ebpf:"address_tables"`
 	BlankOpening  *ebpf.Map `ebpf:"blank_opening"`
 	Counts        *ebpf.Map `ebpf:"counts"`
@@ -415,11 +451,14 @@ type InspectMaps struct {
 	Links         *ebpf.Map `ebpf:"links"`
 	NamedRecords  *ebpf.Map `ebpf:"named_records"`
 	OpeningTables *ebpf.Map `ebpf:"opening_tables"`
+	Schedules     *ebpf.Map `ebpf:"schedules"`
 	Stages        *ebpf.Map `ebpf:"stages"`
+	Unloaded      *ebpf.Map `ebpf:"unloaded"`
 }
 
 func (m *InspectMaps) Close() error {
 	return _InspectClose(
+		m.Accounts,
 		m.AddressTables,
 		m.BlankOpening,
 		m.Counts,
@@ -436,7 +475,9 @@ func (m *InspectMaps) Close() error {
 		m.Links,
 		m.NamedRecords,
 		m.OpeningTables,
+		m.Schedules,
 		m.Stages,
+		m.Unloaded,
 	)
 }
 

@@ -13,6 +13,14 @@ import (
 	"github.com/cilium/ebpf"
 )
 
+type NetworkAccount struct {
+	_         structs.HostLayout
+	Sent      uint64
+	Claimed   uint64
+	Exhausted uint64
+	Cut       uint64
+}
+
 type NetworkConnectionRecord struct {
 	_      structs.HostLayout
 	Header struct {
@@ -54,8 +62,8 @@ type NetworkCounts struct {
 type NetworkDiagram uint32
 
 const (
+	NetworkDiagramMAX_TERMS            NetworkDiagram = 17
 	NetworkDiagramNODE_HEADER          NetworkDiagram = 0
-	NetworkDiagramHEADER_DIGEST        NetworkDiagram = 1
 	NetworkDiagramHEADER_AUTOMATON     NetworkDiagram = 3
 	NetworkDiagramHEADER_START         NetworkDiagram = 4
 	NetworkDiagramHEADER_EGRESS        NetworkDiagram = 5
@@ -209,8 +217,20 @@ type NetworkGrantQueue struct {
 }
 
 type NetworkHandoff struct {
-	_      structs.HostLayout
-	Link   NetworkLinkKey
+	_        structs.HostLayout
+	Link     NetworkLinkKey
+	Standing struct {
+		_        structs.HostLayout
+		Tick     uint64
+		Digest   uint64
+		MaxBytes uint64
+		Sandbox  uint32
+		Diagram  uint32
+		Tag      uint32
+		Refusal  uint8
+		Metered  uint8
+		_        [2]byte
+	}
 	Packet struct {
 		_    structs.HostLayout
 		Flow NetworkFlowKey
@@ -265,7 +285,8 @@ type NetworkLane struct {
 		Carried  uint64
 		Sandbox  uint32
 		Mac      [6]uint8
-		Reserved [46]uint8
+		Metered  uint8
+		Reserved [45]uint8
 	}
 }
 
@@ -319,6 +340,16 @@ type NetworkLink struct {
 	}
 }
 
+type NetworkLinkEntry struct {
+	_    structs.HostLayout
+	Link NetworkLink
+	Lock struct {
+		_   structs.HostLayout
+		Val uint32
+	}
+	Reserved uint32
+}
+
 type NetworkLinkKey struct {
 	_               structs.HostLayout
 	NamespaceCookie uint64
@@ -337,9 +368,8 @@ type NetworkNamedRecord struct {
 }
 
 type NetworkRuling struct {
-	_      structs.HostLayout
-	Digest uint64
-	Name   struct {
+	_    structs.HostLayout
+	Name struct {
 		_    structs.HostLayout
 		Text [255]uint8
 		Len  uint8
@@ -366,10 +396,25 @@ const (
 	NetworkStageSTAGE_COUNT        NetworkStage = 9
 )
 
+type NetworkTerms struct {
+	_        structs.HostLayout
+	Until    uint64
+	Deadline uint64
+	MaxBytes uint64
+	Digest   uint64
+	Sandbox  uint32
+	Diagram  uint32
+	Tag      uint32
+	Metered  uint8
+	Isolated uint8
+	Reserved [2]uint8
+}
+
 // Names of all BPF objects in the ELF.
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
+	NetworkMapAccounts             = "accounts"
 	NetworkMapAddressTables        = "address_tables"
 	NetworkMapCounts               = "counts"
 	NetworkMapDiagrams             = "diagrams"
@@ -386,7 +431,9 @@ const (
 	NetworkMapNamedRecords         = "named_records"
 	NetworkMapOpeningTables        = "opening_tables"
 	NetworkMapRulings              = "rulings"
+	NetworkMapSchedules            = "schedules"
 	NetworkMapStages               = "stages"
+	NetworkMapUnloaded             = "unloaded"
 	NetworkProgEndFlows            = "end_flows"
 	NetworkProgFromSandbox         = "from_sandbox"
 	NetworkProgJudge               = "judge"
@@ -401,6 +448,7 @@ const (
 	NetworkVarInspectionType       = "inspection_type"
 	NetworkVarPeerType             = "peer_type"
 	NetworkVarStageType            = "stage_type"
+	NetworkVarTermsType            = "terms_type"
 	NetworkVarTicketsType          = "tickets_type"
 )
 
@@ -456,6 +504,7 @@ type NetworkProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type NetworkMapSpecs struct {
+	Accounts      *ebpf.MapSpec `ebpf:"accounts"`
 	AddressTables *ebpf.MapSpec `ebpf:"address_tables"`
 	Counts        *ebpf.MapSpec `ebpf:"counts"`
 	Diagrams      *ebpf.MapSpec `ebpf:"diagrams"`
@@ -472,7 +521,9 @@ type NetworkMapSpecs struct {
 	NamedRecords  *ebpf.MapSpec `ebpf:"named_records"`
 	OpeningTables *ebpf.MapSpec `ebpf:"opening_tables"`
 	Rulings       *ebpf.MapSpec `ebpf:"rulings"`
+	Schedules     *ebpf.MapSpec `ebpf:"schedules"`
 	Stages        *ebpf.MapSpec `ebpf:"stages"`
+	Unloaded      *ebpf.MapSpec `ebpf:"unloaded"`
 }
 
 // NetworkVariableSpecs contains global variables before they are loaded into the kernel.
@@ -489,6 +540,7 @@ type NetworkVariableSpecs struct {
 	InspectionType       *ebpf.VariableSpec `ebpf:"inspection_type"`
 	PeerType             *ebpf.VariableSpec `ebpf:"peer_type"`
 	StageType            *ebpf.VariableSpec `ebpf:"stage_type"`
+	TermsType            *ebpf.VariableSpec `ebpf:"terms_type"`
 	TicketsType          *ebpf.VariableSpec `ebpf:"tickets_type"`
 }
 
@@ -512,6 +564,7 @@ func (o *NetworkObjects) Close() error {
 //
 // It can be passed to LoadNetworkObjects or ebpf.CollectionSpec.LoadAndAssign.
 type NetworkMaps struct {
+	Accounts      *ebpf.Map `ebpf:"accounts"`
 	AddressTables *ebpf.Map `ebpf:"address_tables"`
 	Counts        *ebpf.Map `ebpf:"counts"`
 	Diagrams      *ebpf.Map `ebpf:"diagrams"`
@@ -528,11 +581,14 @@ type NetworkMaps struct {
 	NamedRecords  *ebpf.Map `ebpf:"named_records"`
 	OpeningTables *ebpf.Map `ebpf:"opening_tables"`
 	Rulings       *ebpf.Map `ebpf:"rulings"`
+	Schedules     *ebpf.Map `ebpf:"schedules"`
 	Stages        *ebpf.Map `ebpf:"stages"`
+	Unloaded      *ebpf.Map `ebpf:"unloaded"`
 }
 
 func (m *NetworkMaps) Close() error {
 	return _NetworkClose(
+		m.Accounts,
 		m.AddressTables,
 		m.Counts,
 		m.Diagrams,
@@ -549,7 +605,9 @@ func (m *NetworkMaps) Close() error {
 		m.NamedRecords,
 		m.OpeningTables,
 		m.Rulings,
+		m.Schedules,
 		m.Stages,
+		m.Unloaded,
 	)
 }
 
@@ -567,6 +625,7 @@ type NetworkVariables struct {
 	InspectionType       *ebpf.Variable `ebpf:"inspection_type"`
 	PeerType             *ebpf.Variable `ebpf:"peer_type"`
 	StageType            *ebpf.Variable `ebpf:"stage_type"`
+	TermsType            *ebpf.Variable `ebpf:"terms_type"`
 	TicketsType          *ebpf.Variable `ebpf:"tickets_type"`
 }
 

@@ -13,6 +13,14 @@ import (
 	"github.com/cilium/ebpf"
 )
 
+type RelayAccount struct {
+	_         structs.HostLayout
+	Sent      uint64
+	Claimed   uint64
+	Exhausted uint64
+	Cut       uint64
+}
+
 type RelayCounts struct {
 	_         structs.HostLayout
 	Generated uint64
@@ -95,8 +103,20 @@ type RelayGrantQueue struct {
 }
 
 type RelayHandoff struct {
-	_      structs.HostLayout
-	Link   RelayLinkKey
+	_        structs.HostLayout
+	Link     RelayLinkKey
+	Standing struct {
+		_        structs.HostLayout
+		Tick     uint64
+		Digest   uint64
+		MaxBytes uint64
+		Sandbox  uint32
+		Diagram  uint32
+		Tag      uint32
+		Refusal  uint8
+		Metered  uint8
+		_        [2]byte
+	}
 	Packet struct {
 		_    structs.HostLayout
 		Flow struct {
@@ -147,69 +167,77 @@ type RelayInboundShare struct {
 	Left int64
 }
 
-type RelayLink struct {
-	_            structs.HostLayout
-	StreamIdle   uint64
-	DatagramIdle uint64
-	Sandbox      uint32
-	ReplyMark    uint32
-	Ipv4         struct {
-		_     structs.HostLayout
-		Words [4]uint32
-	}
-	Ipv6 struct {
-		_     structs.HostLayout
-		Words [4]uint32
-	}
-	LinkLocal struct {
-		_     structs.HostLayout
-		Words [4]uint32
-	}
-	Gateway4 struct {
-		_     structs.HostLayout
-		Words [4]uint32
-	}
-	Gateway6 struct {
-		_     structs.HostLayout
-		Words [4]uint32
-	}
-	Mac           [6]uint8
-	ResolverCount uint16
-	Resolvers     [4]struct {
-		_       structs.HostLayout
-		Address struct {
+type RelayLinkEntry struct {
+	_    structs.HostLayout
+	Link struct {
+		_            structs.HostLayout
+		StreamIdle   uint64
+		DatagramIdle uint64
+		Sandbox      uint32
+		ReplyMark    uint32
+		Ipv4         struct {
 			_     structs.HostLayout
 			Words [4]uint32
 		}
-		Ipv6 uint32
-	}
-	RelayPorts  [4]uint16
-	ResetClock  uint64
-	ErrorClock  uint64
-	LookupClock uint64
-	SweepClock  uint64
-	Datagrams   [2][32]struct {
-		_    structs.HostLayout
-		Flow struct {
+		Ipv6 struct {
 			_     structs.HostLayout
-			Local struct {
-				_     structs.HostLayout
-				Words [4]uint32
-			}
-			Remote struct {
-				_     structs.HostLayout
-				Words [4]uint32
-			}
-			LocalPort  uint16
-			RemotePort uint16
-			Protocol   uint8
-			Ipv6       uint8
-			Reserved   uint16
+			Words [4]uint32
 		}
-		Deadline uint64
-		Id       uint32
-		Reserved uint32
+		LinkLocal struct {
+			_     structs.HostLayout
+			Words [4]uint32
+		}
+		Gateway4 struct {
+			_     structs.HostLayout
+			Words [4]uint32
+		}
+		Gateway6 struct {
+			_     structs.HostLayout
+			Words [4]uint32
+		}
+		Mac           [6]uint8
+		ResolverCount uint16
+		Resolvers     [4]struct {
+			_       structs.HostLayout
+			Address struct {
+				_     structs.HostLayout
+				Words [4]uint32
+			}
+			Ipv6 uint32
+		}
+		RelayPorts  [4]uint16
+		ResetClock  uint64
+		ErrorClock  uint64
+		LookupClock uint64
+		SweepClock  uint64
+		Datagrams   [2][32]struct {
+			_    structs.HostLayout
+			Flow struct {
+				_     structs.HostLayout
+				Local struct {
+					_     structs.HostLayout
+					Words [4]uint32
+				}
+				Remote struct {
+					_     structs.HostLayout
+					Words [4]uint32
+				}
+				LocalPort  uint16
+				RemotePort uint16
+				Protocol   uint8
+				Ipv6       uint8
+				Reserved   uint16
+			}
+			Deadline uint64
+			Id       uint32
+			Reserved uint32
+		}
 	}
+	Lock struct {
+		_   structs.HostLayout
+		Val uint32
+	}
+	Reserved uint32
 }
 
 type RelayLinkKey struct {
@@ -274,6 +302,7 @@ type RelayNamedRecord struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
+	RelayMapAccounts      = "accounts"
 	RelayMapAddressTables = "address_tables"
 	RelayMapCounts        = "counts"
 	RelayMapDiagrams      = "diagrams"
@@ -287,7 +316,9 @@ const (
 	RelayMapInboundShares = "inbound_shares"
 	RelayMapLinks         = "links"
 	RelayMapNamedRecords  = "named_records"
+	RelayMapSchedules     = "schedules"
 	RelayMapStages        = "stages"
+	RelayMapUnloaded      = "unloaded"
 	RelayProgGrantRelayed = "grant_relayed"
 	RelayProgJudgeRelayed = "judge_relayed"
 	RelayProgRelayIn      = "relay_in"
@@ -352,6 +383,7 @@ type RelayProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type RelayMapSpecs struct {
+	Accounts      *ebpf.MapSpec `ebpf:"accounts"`
 	AddressTables *ebpf.MapSpec `ebpf:"address_tables"`
 	Counts        *ebpf.MapSpec `ebpf:"counts"`
 	Diagrams      *ebpf.MapSpec `ebpf:"diagrams"`
@@ -365,7 +397,9 @@ type RelayMapSpecs struct {
 	InboundShares *ebpf.MapSpec `ebpf:"inbound_shares"`
 	Links         *ebpf.MapSpec `ebpf:"links"`
 	NamedRecords  *ebpf.MapSpec `ebpf:"named_records"`
+	Schedules     *ebpf.MapSpec `ebpf:"schedules"`
 	Stages        *ebpf.MapSpec `ebpf:"stages"`
+	Unloaded      *ebpf.MapSpec `ebpf:"unloaded"`
 }
 
 // RelayVariableSpecs contains global variables before they are loaded into the kernel.
@@ -400,6 +434,7 @@ func (o *RelayObjects) Close() error {
 //
 // It can be passed to LoadRelayObjects or ebpf.CollectionSpec.LoadAndAssign.
 type RelayMaps struct {
+	Accounts      *ebpf.Map `ebpf:"accounts"`
 	AddressTables *ebpf.Map `ebpf:"address_tables"`
 	Counts        *ebpf.Map `ebpf:"counts"`
 	Diagrams      *ebpf.Map `ebpf:"diagrams"`
@@ -413,11 +448,14 @@ type RelayMaps struct {
 	InboundShares *ebpf.Map `ebpf:"inbound_shares"`
 	Links         *ebpf.Map `ebpf:"links"`
 	NamedRecords  *ebpf.Map `ebpf:"named_records"`
+	Schedules     *ebpf.Map `ebpf:"schedules"`
 	Stages        *ebpf.Map `ebpf:"stages"`
+	Unloaded      *ebpf.Map `ebpf:"unloaded"`
 }
 
 func (m *RelayMaps) Close() error {
 	return _RelayClose(
+		m.Accounts,
 		m.AddressTables,
 		m.Counts,
 		m.Diagrams,
@@ -431,7 +469,9 @@ func (m *RelayMaps) Close() error {
 		m.InboundShares,
 		m.Links,
 		m.NamedRecords,
+		m.Schedules,
 		m.Stages,
+		m.Unloaded,
 	)
 }
 

@@ -8,12 +8,8 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
 	"sync"
-	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/palisade-sandbox/palisade/internal/network/namespace"
 	"github.com/palisade-sandbox/palisade/internal/table"
@@ -47,80 +43,61 @@ type Relay struct {
 	link   table.Link
 	kernel Kernel
 
-	listeners []net.Listener
-	room      chan struct{}
-	cancel    func()
-	running   sync.WaitGroup
+	listeners   []net.Listener
+	ports       []uint16
+	unavailable error
+	room        chan struct{}
+	cancel      func()
+	running     sync.WaitGroup
+	// closing makes Close safe to repeat.
+	closing sync.Once
 }
 
-// Start listens on the link's gateway for each of its resolvers. The link need not be up.
-func Start(link table.Link, kernel Kernel) (*Relay, error) {
+// Start listens on the link's gateway for each of its resolvers. The link need not be up. A resolver for
+// which the link has no usable gateway gets no port: see Unavailable. The caller keeps link.Namespace.
+func Start(link table.Link, kernel Kernel) (_ *Relay, err error) {
+	if link.Namespace, err = namespace.Copy(link.Namespace); err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithCancel(context.Background())
-	r := &Relay{link: link, kernel: kernel, room: make(chan struct{}, maxConnections), cancel: cancel}
-	for _, resolver := range link.Resolvers {
-		listener, err := listen(ctx, link, resolver)
-		if err != nil {
+	r := &Relay{link: link, kernel: kernel, ports: make([]uint16, len(link.Resolvers)), room: make(chan struct{}, maxConnections), cancel: cancel}
+	for i, resolver := range link.Resolvers {
+		var listener net.Listener
+		err := namespace.Do(link.Namespace, func() (err error) { listener, err = listen(ctx, link, resolver); return err })
+		if why := unreachableError(""); errors.As(err, &why) {
+			r.unavailable = errors.Join(r.unavailable, fmt.Errorf("DNS over TCP to %s is refused: %w", resolver, why))
+			continue
+		} else if err != nil {
 			return nil, errors.Join(fmt.Errorf("listen for DNS over TCP to %s: %w", resolver, err), r.Close())
 		}
-		r.listeners = append(r.listeners, listener)
+		r.listeners, r.ports[i] = append(r.listeners, listener), endpoint(listener.Addr()).Port()
 		r.running.Go(func() { r.accept(ctx, listener, netip.AddrPortFrom(resolver, dnsPort)) })
 	}
 	return r, nil
 }
 
 // Ports returns the link's RelayPorts.
-func (r *Relay) Ports() (ports []uint16) {
-	for _, listener := range r.listeners {
-		ports = append(ports, endpoint(listener.Addr()).Port())
-	}
-	return ports
-}
+func (r *Relay) Ports() []uint16 { return r.ports }
+
+// Unavailable says why some resolvers have no port. It is nil if all have one.
+func (r *Relay) Unavailable() error { return r.unavailable }
 
 // Close ends all connections. The Kernel is not called after it returns.
 func (r *Relay) Close() (err error) {
-	r.cancel()
-	for _, listener := range r.listeners {
-		err = errors.Join(err, listener.Close())
-	}
-	r.listeners = nil
-	r.running.Wait()
+	r.closing.Do(func() {
+		r.cancel()
+		for _, listener := range r.listeners {
+			err = errors.Join(err, listener.Close())
+		}
+		r.running.Wait()
+		err = errors.Join(err, r.link.Namespace.Close())
+	})
 	return err
 }
 
 func endpoint(address net.Addr) netip.AddrPort {
 	tcp, _ := address.(*net.TCPAddr) // nil gives no address
 	return tcp.AddrPort()
-}
-
-func listen(ctx context.Context, link table.Link, resolver netip.Addr) (listener net.Listener, err error) {
-	gateway := link.Gateway4
-	if resolver.Is6() {
-		gateway = link.Gateway6
-	}
-	if !gateway.IsValid() {
-		return nil, errors.New("the link has no address of that family")
-	}
-	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
-		failed := raw.Control(func(fd uintptr) {
-			for _, option := range [][3]int{
-				{unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, link.Index},
-				{unix.SOL_SOCKET, unix.SO_PRIORITY, table.RelayPriority},
-				{unix.SOL_SOCKET, unix.SO_RCVBUF, socketBuffer},
-				{unix.SOL_SOCKET, unix.SO_SNDBUF, socketBuffer},
-				// An IPv6 address is tentative while its link is down.
-				{unix.SOL_IP, unix.IP_FREEBIND, 1},
-			} {
-				err = errors.Join(err, os.NewSyscallError("setsockopt", unix.SetsockoptInt(int(fd), option[0], option[1], option[2])))
-			}
-		})
-		return errors.Join(failed, err)
-	}}
-	config.SetMultipathTCP(false)
-	err = namespace.Do(link.Namespace, func() (err error) {
-		listener, err = config.Listen(ctx, "tcp", netip.AddrPortFrom(gateway, 0).String())
-		return err
-	})
-	return listener, err
 }
 
 func (r *Relay) accept(ctx context.Context, listener net.Listener, resolver netip.AddrPort) {

@@ -46,7 +46,7 @@ func runLoader(dir string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(s.GuardLink(link.Identity(), compiled), link.Up()); err != nil {
+	if err := errors.Join(s.SetTerms([]table.Terms{{Policy: compiled}}), s.GuardLink(link.Identity()), link.Up()); err != nil {
 		return err
 	}
 	fmt.Println(link.Namespace().Fd())

@@ -83,7 +83,7 @@ func TestCloseLinksReportsOpenFlows(t *testing.T) {
 	say(t, conn, "after")
 	say(t, connect(t, s.rig.host, "udp", v4.good, 7), "from the host")
 	expectDatagram(t, server, "from the host")
-	if err := s.GuardLink(s.Identity(), s.rig.compile(t, s.policy)); err == nil {
+	if err := s.GuardLink(s.Identity()); err == nil {
 		t.Error("a closed sandbox took a link")
 	}
 }
@@ -95,7 +95,7 @@ func TestNewPolicyEndsOnlyTheFlowsThatItDenies(t *testing.T) {
 	kept, lost := connect(t, s.Namespace(), "tcp", v4.good, 80), connect(t, s.Namespace(), "tcp", v4.good, 8000)
 	s.expect(t, event("opened", tcp, v4.good, 80, "RULE"), event("opened", tcp, v4.good, 8000, "RULE"))
 
-	must(t, s.SetNetwork(s.rig.compile(t, loadPolicy(t, publicInternet))))
+	must(t, s.setNetwork(s.rig.compile(t, loadPolicy(t, publicInternet))))
 	must(t, echo(kept))
 	if err := echo(lost); !errors.Is(err, unix.ECONNRESET) {
 		t.Errorf("a flow without a rule gave %v, want a reset", err)
@@ -110,7 +110,7 @@ func TestNewHostAddressBecomesPrivate(t *testing.T) {
 	in(t, s.rig.host, func() (err error) {
 		_, stop, err = new(network.HostWatcher).Watch(nil, func(own []netip.Prefix, err error) {
 			compiled, compileErr := s.policy.Network(policies.Host{Addresses: own})
-			if err := errors.Join(err, compileErr, s.SetNetwork(compiled)); err != nil {
+			if err := errors.Join(err, compileErr, s.setNetwork(compiled)); err != nil {
 				t.Error(err)
 			}
 			applied <- own
@@ -143,9 +143,9 @@ func TestGuardLinkRefusesBadInput(t *testing.T) {
 		must(t, err)
 		identity, policy := s.Identity(), compiled
 		spoil(&identity, &policy)
-		if err := other.GuardLink(identity, policy); err == nil || !strings.Contains(err.Error(), want) {
+		if err := errors.Join(other.SetTerms([]table.Terms{{Policy: policy}}), other.GuardLink(identity)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}
-		must(t, other.CloseLinks())
+		must(t, other.Remove())
 	}
 }

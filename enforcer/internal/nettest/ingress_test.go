@@ -55,7 +55,7 @@ func TestIngress(t *testing.T) {
 	serveStream(t, s.Namespace(), s.address(v4), 3000)
 	conn := connect(t, s.rig.host, "tcp", s.address(v4), 3000)
 	must(t, echo(conn))
-	must(t, s.SetNetwork(s.rig.compile(t, loadPolicy(t, usualPolicy))))
+	must(t, s.setNetwork(s.rig.compile(t, loadPolicy(t, usualPolicy))))
 	expectCut(t, conn)
 }
 

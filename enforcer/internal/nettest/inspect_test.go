@@ -173,7 +173,7 @@ func shownNamesAreJudgedAgain(t *testing.T, s *sandbox, servers site) {
 	lost, _ := open(httpPort, getFrom("y.a.test"))
 	tunnel, _ := open(proxyPort, connectTo("y.a.test:443"))
 
-	must(t, s.SetNetwork(s.rig.compile(t, loadPolicy(t, strings.Replace(inspectPolicy, "bad.a.test", "y.a.test", 1)))))
+	must(t, s.setNetwork(s.rig.compile(t, loadPolicy(t, strings.Replace(inspectPolicy, "bad.a.test", "y.a.test", 1)))))
 	carry(t, kept, keptServer, "more")
 	for _, conn := range []net.Conn{lost, tunnel} {
 		if err := echo(conn); !errors.Is(err, unix.ECONNRESET) {
@@ -184,7 +184,7 @@ func shownNamesAreJudgedAgain(t *testing.T, s *sandbox, servers site) {
 }
 
 func auditedOpeningsGoOn(t *testing.T, s *sandbox, servers site) {
-	must(t, s.SetNetwork(s.rig.compile(t, loadPolicy(t, "mode: audit\n"+inspectPolicy))))
+	must(t, s.setNetwork(s.rig.compile(t, loadPolicy(t, "mode: audit\n"+inspectPolicy))))
 	for _, o := range []opening{
 		{port: tlsPort, text: inRecord(goHello("other.test", tls.X25519MLKEM768)), verdict: "opened other.test NAME_MISMATCH audited default"},
 		{port: httpPort, text: "\x00\x01", verdict: "opened  UNREADABLE_NAME audited default"},

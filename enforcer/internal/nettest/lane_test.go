@@ -109,7 +109,7 @@ func TestLanesChangeNoVerdictAndNoCount(t *testing.T) {
 		}
 
 		b = newBusyFlow(t, s, f, 1001)
-		must(t, s.SetNetwork(r.compile(t, loadPolicy(t, ""))))
+		must(t, s.setNetwork(r.compile(t, loadPolicy(t, ""))))
 		if b.run(t, b.out) == passed {
 			t.Error("a lane outlived its rule")
 		}

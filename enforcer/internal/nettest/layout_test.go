@@ -12,7 +12,7 @@ import (
 func TestLayoutsAgree(t *testing.T) {
 	leaf := func(v table.Verdict) uint64 { return uint64(v.Edge() &^ table.Leaf) }
 	want := map[string]uint64{
-		"NODE_HEADER": table.NodeHeader, "HEADER_DIGEST": table.HeaderDigest, "HEADER_AUTOMATON": table.HeaderAutomaton,
+		"MAX_TERMS": table.MaxTerms, "NODE_HEADER": table.NodeHeader, "HEADER_AUTOMATON": table.HeaderAutomaton,
 		"HEADER_START": table.HeaderStart, "HEADER_EGRESS": table.HeaderEgress, "HEADER_INGRESS": table.HeaderIngress,
 		"NODE_ROOT": table.NodeRoot, "ROOT_IPV6": table.RootIPv6, "ROOT_INBOUND": table.RootInbound, "ROOT_DENIALS": table.RootDenials,
 		"ROOT_GRANTS": table.RootGrants, "ROOT_PRIVATE": table.RootPrivate, "ROOT_OTHER_HOST": table.RootOtherHost,

@@ -111,7 +111,7 @@ func TestNamesOpenAddresses(t *testing.T) {
 	})
 
 	t.Run("audit mode", func(t *testing.T) {
-		must(t, s.SetNetwork(r.compile(t, loadPolicy(t, "mode: audit\n"+namesPolicy))))
+		must(t, s.setNetwork(r.compile(t, loadPolicy(t, "mode: audit\n"+namesPolicy))))
 		a := pool.fresh(v4)
 		s.dialogue(t, v4).resolve(t, "unlisted.test", addressType(a), addressRecord("unlisted.test", a))
 		s.expectReach(t, true, a)
@@ -149,7 +149,7 @@ func TestGrantsExpireAndFlowsKeepTheirNames(t *testing.T) {
 	patient.expectReach(t, true, brief)
 	must(t, errors.Join(echo(kept), echo(lost)))
 
-	must(t, s.SetNetwork(r.compile(t, loadPolicy(t, `egress: {allow: [{host: www.a.test, ports: [8000, 8001]}]}`))))
+	must(t, s.setNetwork(r.compile(t, loadPolicy(t, `egress: {allow: [{host: www.a.test, ports: [8000, 8001]}]}`))))
 	must(t, echo(kept))
 	expectCut(t, lost)
 	s.expectAmong(t, "refused other.test NO_RULE", "closed other.test")
@@ -179,7 +179,7 @@ func TestNewPolicyJudgesWhatWasShown(t *testing.T) {
 	uninspected := open(tlsPort, "anything")
 	s.take(t)
 
-	must(t, s.SetNetwork(r.compile(t, loadPolicy(t, strings.Replace(policy("kept.test"), ", inspect: none", "", 1)))))
+	must(t, s.setNetwork(r.compile(t, loadPolicy(t, strings.Replace(policy("kept.test"), ", inspect: none", "", 1)))))
 	for _, e := range kept {
 		carry(t, e.client, e.server, "after")
 	}

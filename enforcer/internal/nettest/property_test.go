@@ -48,7 +48,7 @@ func TestKernelAgreesWithTheEvaluator(t *testing.T) {
 		s.policy, c.text = g.policy(t)
 		compiled, err := s.policy.Network(host)
 		must(t, err)
-		must(t, s.SetNetwork(compiled))
+		must(t, s.setNetwork(compiled))
 		c.reference = s.policy.ConnectionEvaluator(host)
 		must(t, mapOf(t, c.program, "flow_tables").Lookup(s.Number(), &c.flows))
 		closeLater(t, c.flows)

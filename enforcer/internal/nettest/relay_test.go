@@ -30,7 +30,8 @@ func (r *rig) startRelayed(t *testing.T, newLink func(string) (*network.Link, er
 	must(t, err)
 	closeLater(t, relay)
 	identity.RelayPorts = relay.Ports()
-	must(t, s.GuardLink(identity, r.compile(t, s.policy)))
+	must(t, s.setNetwork(r.compile(t, s.policy)))
+	must(t, s.GuardLink(identity))
 	must(t, s.Up())
 	return s, relay
 }

@@ -110,15 +110,20 @@ func (r *rig) start(t testing.TB, newLink func(string) (*network.Link, error), p
 	s.Sandbox, err = r.enforcer.NewSandbox()
 	must(t, err)
 	if r.recorder != nil {
-		t.Cleanup(func() { must(t, s.CloseLinks()) })
+		t.Cleanup(func() { must(t, s.Remove()) })
 	}
 	identity := s.Identity()
 	for _, f := range adjust {
 		f(&identity)
 	}
-	must(t, s.GuardLink(identity, r.compile(t, s.policy)))
+	must(t, s.setNetwork(r.compile(t, s.policy)))
+	must(t, s.GuardLink(identity))
 	must(t, s.Up())
 	return s
+}
+
+func (s *sandbox) setNetwork(policy table.Network) error {
+	return s.SetTerms([]table.Terms{{Policy: policy}})
 }
 
 func (w world) link(t testing.TB, newLink func(string) (*network.Link, error)) (link *network.Link) {

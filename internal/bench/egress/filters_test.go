@@ -14,6 +14,7 @@ import (
 
 	"github.com/palisade-sandbox/palisade/enforcer"
 	"github.com/palisade-sandbox/palisade/internal/lab/policytest"
+	"github.com/palisade-sandbox/palisade/internal/table"
 	"github.com/palisade-sandbox/palisade/policies"
 	"github.com/palisade-sandbox/palisade/sensor"
 )
@@ -81,7 +82,8 @@ func guard(l *link, r rules) {
 	b.Cleanup(func() { must(b, e.Unload()) })
 	sandbox, err := e.NewSandbox()
 	must(b, err)
-	must(b, l.bed.Do(func() error { return sandbox.GuardLink(identity, compiled) }))
+	must(b, sandbox.SetTerms([]table.Terms{{Policy: compiled}}))
+	must(b, l.bed.Do(func() error { return sandbox.GuardLink(identity) }))
 	ring, err := sensor.NewRing(e.Events())
 	must(b, err)
 	var events uint64

@@ -22,11 +22,11 @@ const (
 )
 
 // describeLink returns a link's entry in the programs' map.
-func describeLink(l table.Link, sandbox uint32) (key bpf.NetworkLinkKey, value *bpf.NetworkLink, err error) {
+func describeLink(l table.Link, sandbox uint32) (key bpf.NetworkLinkKey, entry *bpf.NetworkLinkEntry, err error) {
 	switch {
 	case l.Namespace == nil || l.Index <= 0:
 		return key, nil, errors.New("a link needs a namespace and an index")
-	case len(l.MAC) != len(value.Mac):
+	case len(l.MAC) != len(bpf.NetworkLink{}.Mac):
 		return key, nil, fmt.Errorf("%q is not an Ethernet address", l.MAC)
 	case l.IPv4.Is6() || l.IPv6.Is4() || l.Gateway4.Is6() || l.Gateway6.Is4():
 		return key, nil, errors.New("an address is of the wrong family")
@@ -44,7 +44,7 @@ func describeLink(l table.Link, sandbox uint32) (key bpf.NetworkLinkKey, value *
 
 	var secret [4]byte
 	_, _ = rand.Read(secret[:]) // documented never to fail
-	value = &bpf.NetworkLink{
+	value := bpf.NetworkLink{
 		Sandbox:      sandbox,
 		StreamIdle:   uint64(cmp.Or(l.StreamIdle, defaultStreamIdle)),
 		DatagramIdle: uint64(cmp.Or(l.DatagramIdle, defaultDatagramIdle)),
@@ -60,7 +60,7 @@ func describeLink(l table.Link, sandbox uint32) (key bpf.NetworkLinkKey, value *
 	// The link-local address that a kernel derives from the MAC address is the sandbox's too.
 	m := l.MAC
 	value.LinkLocal.Words = words(netip.AddrFrom16([16]byte{0xfe, 0x80, 8: m[0] ^ 2, m[1], m[2], 0xff, 0xfe, m[3], m[4], m[5]}))
-	return key, value, err
+	return key, &bpf.NetworkLinkEntry{Link: value}, err
 }
 
 func words(a netip.Addr) (address [4]uint32) {
