@@ -233,7 +233,7 @@ func FuzzDecode(f *testing.F) {
 		f.Add(raw)
 	}
 	f.Fuzz(func(t *testing.T, raw []byte) {
-		if record, err := decode(raw); err == nil && !fromKernel(record.Event) || err == nil && record.Event.Body == nil {
+		if record, err := decode(raw); err == nil && (record.Event.Body == nil || !fromKernel(record.Event)) {
 			t.Errorf("decoded %v", record.Event)
 		}
 	})

@@ -132,23 +132,3 @@ func (s *Stream) reject(cause error) {
 func (s *Stream) find(finding *api.Finding) {
 	s.emit(&s.host, &api.Event{Body: &api.Event_Finding{Finding: finding}})
 }
-
-// tally adds an event to totals.
-func tally(totals *api.Totals, event *api.Event) {
-	totals.Events++
-	if finding := event.GetFinding(); finding != nil {
-		totals.Findings++
-		totals.Lost += finding.Lost
-	}
-	verdict, times := event.Verdict, max(event.Count, 1)
-	switch action := verdict.GetAction(); {
-	case action != api.Action_ACTION_DENY && action != api.Action_ACTION_KILL:
-	case verdict.Audited:
-		totals.Audited += times
-	case action == api.Action_ACTION_KILL && verdict.Reason != api.Reason_REASON_KILL_FAILED:
-		totals.Killed += times
-		totals.Denied += times
-	default:
-		totals.Denied += times
-	}
-}
