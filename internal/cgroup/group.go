@@ -75,15 +75,17 @@ func (g Group) Tree() iter.Seq2[Group, error] {
 	}
 }
 
-// Processes lists the processes in and under the group that this PID namespace
-// shows. For a threaded group it lists threads. After an error the list is partial.
-func (g Group) Processes() (pids []int, failure error) {
-	list := "cgroup.procs"
-	if g.Threaded() {
-		list = "cgroup.threads"
-	}
+// Processes lists the processes whose first thread is, or ended, in or under a
+// group that isn't threaded. It leaves out those that this PID namespace doesn't
+// show. After an error the list is partial.
+func (g Group) Processes() ([]int, error) { return g.list("cgroup.procs") }
+
+// Threads is like Processes for the threads that run, in any kind of group.
+func (g Group) Threads() ([]int, error) { return g.list("cgroup.threads") }
+
+func (g Group) list(name string) (pids []int, failure error) {
 	for group, err := range g.Tree() {
-		text, unread := os.ReadFile(group.file(list))
+		text, unread := os.ReadFile(group.file(name))
 		// The processes of a threaded group are listed by the domain above it.
 		if err == nil && !errors.Is(unread, unix.EOPNOTSUPP) {
 			err = unlessGone("list cgroup", unread)

@@ -9,7 +9,7 @@ import (
 	"testing"
 )
 
-// Links, routing and cleanup are tested on real kernels, in enforcer/internal/nettest.
+// Routing and cleanup are tested in enforcer/internal/nettest.
 
 func TestFreeSlot(t *testing.T) {
 	prefixes := func(texts ...string) (all []netip.Prefix) {

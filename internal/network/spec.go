@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -70,7 +71,8 @@ func specOf(name string, link table.Link) *api.LinkSpec {
 		return valid
 	}
 	return &api.LinkSpec{
-		Name: name, Mac: link.MAC.String(), Addresses: texts(link.IPv4, link.IPv6), Gateways: texts(link.Gateway4, link.Gateway6),
+		Name: strings.ToValidUTF8(name, "?"), Mac: link.MAC.String(),
+		Addresses: texts(link.IPv4, link.IPv6), Gateways: texts(link.Gateway4, link.Gateway6),
 	}
 }
 

@@ -15,6 +15,8 @@ const (
 	patience = 30 * time.Second
 	// gatherRounds bounds how long Kill tries to halt all processes before it kills those that it knows.
 	gatherRounds = 20
+	// graceRounds is how long Kill leaves a cgroup to the kernel before it goes through the processes itself.
+	graceRounds = 8
 )
 
 // Freeze returns once no process of the workload can run. It uses the cgroup
@@ -51,6 +53,7 @@ func (w *Workload) Thaw() error {
 
 // Kill returns once every process of the workload has ended. It leaves the cgroup thawed.
 func (w *Workload) Kill(ctx context.Context) error {
+	rounds := 0
 	err := settle(ctx, "kill", func() (bool, error) {
 		err := w.onGroup(cgroup.Group.StartKill)
 		state, unread := w.groupState()
@@ -62,6 +65,9 @@ func (w *Workload) Kill(ctx context.Context) error {
 				break
 			}
 			r, unlisted = w.outside()
+		}
+		if rounds++; state.Populated && rounds > graceRounds {
+			err = cmp.Or(err, w.onGroup(r.addOwners))
 		}
 		for _, p := range r.live {
 			err = cmp.Or(err, p.kill())

@@ -9,12 +9,17 @@ import (
 	"time"
 )
 
-// census is one pass over /proc. It doesn't change once taken.
+// maxPasses bounds how often a census lists /proc.
+const maxPasses = 20
+
+// census is what /proc showed. It doesn't change once taken.
 type census struct {
 	begun     time.Time
 	processes map[int]process
 	children  map[int][]int // by parent
 	sessions  map[int][]int
+	// unsettled is set if a process had ended when it was read. It may have forked after the listing.
+	unsettled bool
 }
 
 // censusTaker lets all of a host's workloads share their passes over /proc.
@@ -30,28 +35,51 @@ func (t *censusTaker) since(when time.Time) (*census, error) {
 	if t.latest != nil && !t.latest.begun.Before(when) {
 		return t.latest, nil
 	}
-	c := &census{begun: time.Now(), processes: map[int]process{}, children: map[int][]int{}, sessions: map[int][]int{}}
-	entries, err := os.ReadDir("/proc")
-	if err != nil {
-		return nil, fmt.Errorf("list processes: %w", err)
-	}
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
-			continue
-		}
-		p, err := readProcess(pid)
-		if isGone(err) {
-			continue
-		} else if err != nil {
+	c := &census{begun: time.Now(), processes: map[int]process{}, children: map[int][]int{}, sessions: map[int][]int{}, unsettled: true}
+	for pass := 0; c.unsettled && pass < maxPasses; pass++ {
+		if err := c.addNewcomers(); err != nil {
 			return nil, fmt.Errorf("list processes: %w", err)
 		}
-		c.processes[pid] = p
+	}
+	for pid, p := range c.processes {
+		if _, known := c.processes[p.parent]; !known && p.parent != 0 {
+			// Its parent has ended, so it has another.
+			if now, err := readProcess(pid); err == nil && now.identity == p.identity {
+				p.parent = now.parent
+			}
+		}
 		c.children[p.parent] = append(c.children[p.parent], pid)
 		c.sessions[p.session] = append(c.sessions[p.session], pid)
 	}
 	t.latest = c
 	return c, nil
+}
+
+func (c *census) addNewcomers() error {
+	dir, err := os.Open("/proc")
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	names, err := dir.Readdirnames(0)
+	if err != nil {
+		return err
+	}
+	c.unsettled = false
+	for _, name := range names {
+		pid, err := strconv.Atoi(name)
+		if _, known := c.processes[pid]; known || err != nil {
+			continue
+		}
+		p, err := readProcess(pid)
+		if err == nil {
+			c.processes[pid] = p
+		} else if !isGone(err) {
+			return err
+		}
+		c.unsettled = c.unsettled || err != nil || p.ended
+	}
+	return nil
 }
 
 // family follows a process's descendants from one census to the next. It keeps
@@ -70,11 +98,11 @@ func newFamily(founder identity) *family {
 }
 
 // update returns the family's processes, ended ones too, as they were at the given time or later.
-func (f *family) update(taker *censusTaker, since time.Time) ([]process, error) {
+func (f *family) update(taker *censusTaker, since time.Time) (found []process, unsettled bool, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if len(f.known) == 0 {
-		return nil, nil
+		return nil, false, nil
 	}
 	// An older census would lack processes that are known.
 	if since.Before(f.updated) {
@@ -82,9 +110,8 @@ func (f *family) update(taker *censusTaker, since time.Time) ([]process, error) 
 	}
 	c, err := taker.since(since)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	var found []process
 	known, sessions := map[identity]bool{}, map[int]bool{}
 	add := func(p process) {
 		if !known[p.identity] {
@@ -112,7 +139,7 @@ func (f *family) update(taker *censusTaker, since time.Time) ([]process, error) 
 		}
 	}
 	f.updated, f.known, f.sessions = c.begun, known, sessions
-	return found, nil
+	return found, c.unsettled, nil
 }
 
 // anyRunning reports whether a process that the latest update found still runs.

@@ -93,7 +93,7 @@ func (s *pens) populated() (bool, error) {
 // release returns each process to the cgroup that it came from, which thaws it.
 func (s *pens) release() (failure error) {
 	for _, pen := range s.all() {
-		pids, err := pen.Processes()
+		pids, err := owners(pen)
 		for _, pid := range pids {
 			// If that cgroup takes no processes any more, they run on in the pen.
 			_ = cgroup.Group(path.Dir(string(pen))).Add(pid)

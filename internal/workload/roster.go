@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/palisade-sandbox/palisade/internal/cgroup"
@@ -24,13 +25,13 @@ func (w *Workload) outside() (*roster, error) {
 	var err error
 	if w.family != nil {
 		var relatives []process
-		relatives, err = w.family.update(&w.host.census, time.Now())
+		relatives, r.unsettled, err = w.family.update(&w.host.census, time.Now())
 		for _, p := range relatives {
 			r.add(p)
 		}
 	}
 	for _, pen := range w.pens.all() {
-		err = cmp.Or(err, r.addGroup(pen))
+		err = cmp.Or(err, r.addOwners(pen))
 	}
 	if members := w.members.Load(); members != nil {
 		if failure := r.addList(*members); failure != nil {
@@ -47,6 +48,26 @@ func (r *roster) add(p process) {
 }
 
 func (r *roster) addGroup(g cgroup.Group) error { return r.addList(g.Processes) }
+
+// addOwners is slower than addGroup, but misses no process.
+func (r *roster) addOwners(g cgroup.Group) error {
+	return r.addList(func() ([]int, error) { return owners(g) })
+}
+
+// owners lists the processes that have a thread in g. The kernel's own list lacks
+// one that was moved there after its first thread exited, and so does cgroup.kill.
+func owners(g cgroup.Group) (pids []int, failure error) {
+	threads, failure := g.Threads()
+	for _, thread := range threads {
+		if status, err := readStatus(thread, "Tgid"); err == nil {
+			pids = append(pids, int(status[0][0]))
+		} else if !isGone(err) {
+			failure = cmp.Or(failure, err)
+		}
+	}
+	slices.Sort(pids)
+	return slices.Compact(pids), failure
+}
 
 // addList asks twice. A number may be reused at any time, so a process is
 // certain to be the listed one only if it was seen before the list was made.

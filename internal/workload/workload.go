@@ -123,14 +123,14 @@ func (w *Workload) familyAlive() (bool, error) {
 	if err != nil || w.members.Load() != nil {
 		return founder, err
 	}
-	if _, err := w.family.update(&w.host.census, time.Now().Add(-followInterval)); err != nil || founder {
+	if _, _, err := w.family.update(&w.host.census, time.Now().Add(-followInterval)); err != nil || founder {
 		return founder, err
 	}
 	if alive, err := w.family.anyRunning(); alive || err != nil {
 		return alive, err
 	}
 	// One that has just ended may have left a child in its session.
-	if _, err := w.family.update(&w.host.census, time.Now()); err != nil {
+	if _, _, err := w.family.update(&w.host.census, time.Now()); err != nil {
 		return false, err
 	}
 	return w.family.anyRunning()
