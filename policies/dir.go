@@ -24,17 +24,23 @@ type Entry struct {
 	Err    error
 }
 
-// LoadDir loads the shipped profiles and every policy in dir, sorted by name.
+// LoadDir loads the shipped profiles and every policy in dir, if that is set, sorted by name.
 // A file goes by its own name without the extension, and by the name that it
 // declares. A name that two policies claim is an error, also in extends.
 func LoadDir(store Store, dir string) []Entry {
-	f := &finder{tree: &stored{store, map[string]source{}}, dirs: []string{dir}, strict: true}
+	f := &finder{tree: &stored{store, map[string]source{}}, strict: true}
 	claims := map[string][]string{}
-	for _, name := range f.known(f.dirs) {
-		claims[name] = slices.Clone(f.declared(dir)[name])
+	for _, name := range f.known(nil) {
+		claims[name] = nil
 	}
-	for _, file := range f.list(dir) {
-		claims[stem(file)] = append(claims[stem(file)], file)
+	if dir != "" {
+		f.dirs = []string{dir}
+		for name, files := range f.declared(dir) {
+			claims[name] = slices.Clone(files)
+		}
+		for _, file := range f.list(dir) {
+			claims[stem(file)] = append(claims[stem(file)], file)
+		}
 	}
 	var entries []Entry
 	loaded := map[string]Entry{}

@@ -120,7 +120,8 @@ func (l *loader) load(s source, chain []source) (*layer, error) {
 func (l *loader) follow(ref string, chain []source) (source, *layer, error) {
 	from := chain[len(chain)-1]
 	next, err := l.find(ref, from)
-	if l.elsewhere != nil && !from.shipped && (next.shipped || errors.As(err, new(unknownName))) {
+	notBeside := next.shipped || errors.As(err, new(unknownName)) || !isPath(ref) && next.identity == from.identity
+	if l.elsewhere != nil && !from.shipped && notBeside {
 		named, err := l.elsewhere(ref)
 		if named == nil || err != nil {
 			return source{}, nil, err

@@ -27,7 +27,8 @@ func (c *Catalog) Reload() (changed bool, problems []Problem) {
 	if !ok {
 		return false, append(old.problems(), Problem{Err: fmt.Errorf("the policy directory %q kept changing while it was read, so the policies are as they were", c.dir)})
 	}
-	changed = !maps.EqualFunc(old.entries, next.entries, func(a, b entry) bool { return a.policy == b.policy && sameError(a.err, b.err) })
+	changed = !maps.EqualFunc(old.entries, next.entries, func(a, b entry) bool { return a.policy == b.policy && sameError(a.err, b.err) }) ||
+		!sameError(old.snapshot.dirs[c.dir].err, next.snapshot.dirs[c.dir].err)
 	if changed {
 		next.sent = new(cache) // What was sent may extend a name.
 	}

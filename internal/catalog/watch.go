@@ -74,7 +74,9 @@ func (c *Catalog) watch(ctx context.Context, watcher *fsnotify.Watcher, pace tim
 				changed()
 			}
 			due = time.Time{}
-			look.Reset(pace.poll)
+			if look.Reset(pace.poll); now.busy() {
+				look.Reset(pace.quiet) // No event tells that the writer is done.
+			}
 		}
 	}
 }

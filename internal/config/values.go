@@ -75,7 +75,7 @@ func (d *directory) Parse(text string) error {
 	return nil
 }
 
-// minSpool catches a size whose unit was left out.
+// minSpool is the least that a spool takes. It also catches a size whose unit was left out.
 const minSpool = 64 << 10
 
 type spoolSize strictyaml.Size

@@ -59,7 +59,7 @@ func (s *search) follows(next, missed string) bool {
 // isMiss reports whether name is an earlier name with a suffix added.
 func (s *search) isMiss(name string, counted func(string) bool) bool {
 	return startsWith(name, func(start string) bool {
-		return (slices.Contains(s.recent, start) || counted(start)) && s.learn(name[len(start)+1:])
+		return (slices.Contains(s.recent, start) || s.holds(start) || counted(start)) && s.learn(name[len(start)+1:])
 	})
 }
 
@@ -71,8 +71,12 @@ func (s *search) learn(suffix string) bool {
 	return slices.Contains(s.suffixes, suffix)
 }
 
+func (s *search) holds(name string) bool {
+	return slices.ContainsFunc(s.suspects, func(held suspect) bool { return string(held.Name) == name })
+}
+
 func (s *search) hold(added suspect) {
-	if !slices.ContainsFunc(s.suspects, func(other suspect) bool { return string(other.Name) == string(added.Name) }) {
+	if !s.holds(string(added.Name)) {
 		s.suspects = append(s.suspects, added)
 		s.recount()
 	}

@@ -1,0 +1,104 @@
+package config
+
+import (
+	"net/netip"
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+	"unicode"
+)
+
+func TestEveryKey(t *testing.T) {
+	got, err := Load("testdata/agent.yaml")
+	want := Config{
+		DNS:         []netip.Addr{netip.MustParseAddr("10.96.0.10"), netip.MustParseAddr("2001:db8::53")},
+		SocketGroup: "orchestrator", Pins: "/sys/fs/bpf/palisade", Spool: Spool{MaxBytes: 4 << 30, Keep: 72 * time.Hour},
+	}
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v and %v, want %+v", got, err, want)
+	}
+}
+
+func TestDefaults(t *testing.T) {
+	for _, text := range []string{"", "# nothing yet\n", "---\n", "{}", "spool: {}"} {
+		if got, err := parse("c.yaml", []byte(text)); err != nil || !reflect.DeepEqual(got, Config{}) {
+			t.Errorf("%q gives %+v and %v", text, got, err)
+		}
+	}
+	if got, err := Load(""); err != nil || !reflect.DeepEqual(got, Config{}) {
+		t.Errorf("no file gives %+v and %v", got, err)
+	}
+}
+
+func TestOtherSpellings(t *testing.T) {
+	got, err := parse("c.json", []byte("\uFEFF{\"dns\": [\"::ffff:192.0.2.53\", \"192.0.2.53\"],\r\n \"socketGroup\": 994, \"pins\": \"/a/b/\"}"))
+	if want := (Config{DNS: []netip.Addr{netip.MustParseAddr("192.0.2.53")}, SocketGroup: "994", Pins: "/a/b"}); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v and %v, want %+v", got, err, want)
+	}
+}
+
+func TestRefusals(t *testing.T) {
+	cases := map[string]string{
+		"\nsocketgroup: a":              `c.yaml:2: the configuration has the unknown key "socketgroup"; did you mean "socketGroup"?`,
+		"apiVersion: palisade/v1":       "use one of dns, socketGroup, pins, spool",
+		"spool:\n  maxbyte: 1GiB":       `c.yaml:2: spool has the unknown key "maxbyte"; did you mean "maxBytes"?`,
+		"spool: {maxBytes: 4}":          "write it with a unit",
+		"spool: {maxBytes: 0}":          "isn't a size above 0",
+		"spool: {keep: 72}":             "isn't a time above 0",
+		"spool:":                        "spool has no value",
+		"pins: a\n":                     "isn't the absolute path",
+		"pins: /":                       "isn't the absolute path",
+		"pins: /a\npins: /b":            `c.yaml:2: the configuration has the key "pins" twice`,
+		"socketGroup: a, b":             "isn't a group",
+		"dns: 192.0.2.53":               "dns must be a list",
+		"dns: []":                       "remove the key to use the host's",
+		"dns:\n- 192.0.2.1\n- dns.test": `c.yaml:3: dns: "dns.test" isn't an IPv4 or IPv6 address`,
+		"dns: ['192.0.2.1:53']":         "with no port",
+		"dns: [127.0.0.53]":             "can't be reached from a sandbox",
+		"dns: [192.0.2.1, 192.0.2.2, 192.0.2.3, 192.0.2.4]": "more than the 3 resolvers",
+		"pins: /a\n---\npins: /b":                           "c.yaml:3: a second YAML document",
+	}
+	for _, key := range []string{"defaultPolicy", "discover", "secretsDir", "metrics", "redact", "sinks"} {
+		for _, value := range []string{"", " a", " []", " {a: [b]}"} {
+			cases["\n"+key+":"+value] = `c.yaml:2: the configuration has the key "` + key + `", which this build doesn't support`
+		}
+	}
+	for text, want := range cases {
+		if _, err := parse("c.yaml", []byte(text)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n") {
+			t.Errorf("%q gives %v, want %q", text, err, want)
+		}
+	}
+	dir := t.TempDir()
+	for path, want := range map[string]string{filepath.Join(dir, "none.yaml"): "none.yaml: no such file", dir: "is a directory", "/dev/zero": "larger than the limit"} {
+		if _, err := Load(path); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s gives %v, want %q", path, err, want)
+		}
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	sample, err := os.ReadFile("testdata/agent.yaml")
+	if err != nil {
+		f.Fatal(err)
+	}
+	f.Add(sample)
+	placed := regexp.MustCompile(`^c\.yaml:[1-9][0-9]*: \S`)
+	f.Fuzz(func(t *testing.T, data []byte) {
+		c, err := parse("c.yaml", data)
+		if err == nil {
+			if len(c.DNS) > maxResolvers || c.Spool.MaxBytes < 0 || c.Spool.Keep < 0 || c.Pins != "" && !filepath.IsAbs(c.Pins) {
+				t.Errorf("%q gives %+v", data, c)
+			}
+			return
+		}
+		for line := range strings.SplitSeq(err.Error(), "\n") {
+			if !placed.MatchString(line) || strings.ContainsFunc(line, unicode.IsControl) {
+				t.Errorf("%q gives the message %q", data, line)
+			}
+		}
+	})
+}
