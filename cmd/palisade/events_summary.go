@@ -22,7 +22,8 @@ type summarized struct {
 	summary.Report
 	// Earlier has the instances that had the ID before, and are left out; the last few of them.
 	Earlier []string `json:"earlierInstances,omitempty"`
-	// Skipped counts the events, selected or not, that the spool has discarded.
+	// Skipped counts the events, selected or not, that the spool has discarded. It
+	// is zero if one sandbox is summed up, and none of its events is missing.
 	Skipped uint64 `json:"skipped"`
 	// single is set if every event is one sandbox's.
 	single bool
@@ -32,6 +33,7 @@ func showSummary(env *environment, format outputFormat, request *api.EventsReque
 	result := summarized{single: len(request.Selector.Ids) == 1 || request.Instance != ""}
 	var gathered summary.Summary
 	var instance string
+	var sequence sequences
 	err := read(func(batch *api.EventsResponse) error {
 		result.Skipped += batch.Skipped
 		for _, event := range batch.Events {
@@ -42,9 +44,10 @@ func showSummary(env *environment, format outputFormat, request *api.EventsReque
 				if instance != "" {
 					result.Earlier = append(result.Earlier[max(len(result.Earlier)-15, 0):], instance)
 				}
-				gathered, instance = summary.Summary{}, next
+				gathered, sequence, instance = summary.Summary{}, sequences{}, next
 			}
 			gathered.Add(event)
+			sequence.add(event)
 		}
 		return nil
 	})
@@ -52,7 +55,25 @@ func showSummary(env *environment, format outputFormat, request *api.EventsReque
 		return err
 	}
 	result.Report = gathered.Report()
+	if result.single && result.Events > 0 && !sequence.broken {
+		result.Skipped = 0
+	}
 	return show(env, format, result)
+}
+
+// sequences tells whether any of a sandbox's events is missing before the last that was read.
+type sequences struct {
+	host, guest uint64
+	broken      bool
+}
+
+func (s *sequences) add(event *api.Event) {
+	last := &s.host
+	if event.Source == api.Source_SOURCE_GUEST {
+		last = &s.guest
+	}
+	s.broken = s.broken || event.Sequence != *last+1
+	*last = event.Sequence
 }
 
 func (s summarized) text() string {

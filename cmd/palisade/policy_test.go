@@ -21,6 +21,12 @@ func runPolicyCommand(t *testing.T, args ...string) (code int, stdout, stderr st
 			t.Fatal(err)
 		}
 	}
+	return palisade(t, append([]string{"policy"}, args...)...)
+}
+
+// palisade runs a command line in this process.
+func palisade(t *testing.T, args ...string) (code int, stdout, stderr string) {
+	t.Helper()
 	capture := func() (*os.File, func() string) {
 		file, err := os.Create(filepath.Join(t.TempDir(), "output"))
 		if err != nil {
@@ -36,7 +42,7 @@ func runPolicyCommand(t *testing.T, args ...string) (code int, stdout, stderr st
 	}
 	out, readOut := capture()
 	errs, readErrs := capture()
-	code = execute(&environment{stdin: os.Stdin, stdout: out, stderr: errs}, append([]string{"policy"}, args...))
+	code = execute(&environment{stdin: os.Stdin, stdout: out, stderr: errs}, args)
 	return code, readOut(), readErrs()
 }
 

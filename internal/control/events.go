@@ -3,7 +3,6 @@ package control
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"slices"
 	"time"
@@ -40,7 +39,7 @@ func ReadEvents(ctx context.Context, stored *spool.Spool, request *api.EventsReq
 		case err != nil && ctx.Err() != nil:
 			return ctx.Err()
 		case err != nil:
-			return connect.NewError(connect.CodeInternal, fmt.Errorf("read the spool: %w", err))
+			return connect.NewError(connect.CodeInternal, err)
 		}
 		last := slices.IndexFunc(batch.Events, isLast)
 		if last >= 0 && !selects(request, batch.Events[last]) {
