@@ -46,7 +46,8 @@ func execute(env *environment, args []string) int {
 	errors.As(err, &exit)
 	if exit.err != nil {
 		// An error from the agent may cite a sandbox's text.
-		fmt.Fprint(env.stderr, lines(strings.Split("palisade: "+exit.err.Error(), "\n")...))
+		message := strings.ReplaceAll("palisade: "+exit.err.Error(), "\t", "  ")
+		fmt.Fprint(env.stderr, lines(strings.Split(message, "\n")...))
 	}
 	return exit.code
 }
