@@ -40,7 +40,7 @@ func (h *Hierarchy) Resolve(name string) (string, error) {
 	}
 	switch fs.Type {
 	case unix.CGROUP_SUPER_MAGIC:
-		return "", fmt.Errorf("%s is a version 1 cgroup; give the version 2 one, which /proc/PID/cgroup shows after 0::", name)
+		return "", fmt.Errorf("%s is a version 1 cgroup; give the version 2 one, which is on the 0:: line of /proc/PID/cgroup", name)
 	case unix.CGROUP2_SUPER_MAGIC:
 		return h.resolveDirectory(name)
 	}

@@ -34,8 +34,10 @@ type Host struct {
 	cgroups *cgroup.Hierarchy
 	boot    string
 	census  censusTaker
+
+	mu sync.Mutex
 	// earlierPens has the pens that were there at the first Open, by name.
-	earlierPens func() map[string][]cgroup.Group
+	earlierPens map[string][]cgroup.Group
 }
 
 // NewHost opens the cgroup hierarchy.
@@ -48,10 +50,7 @@ func NewHost() (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Host{
-		cgroups: cgroups, boot: strings.TrimSpace(string(boot)),
-		earlierPens: sync.OnceValue(func() map[string][]cgroup.Group { return findPens(cgroups.Top()) }),
-	}, nil
+	return &Host{cgroups: cgroups, boot: strings.TrimSpace(string(boot))}, nil
 }
 
 // Close ends the validity of the host's workloads.
@@ -135,13 +134,24 @@ func (h *Host) Open(r Record) (*Workload, error) {
 	if (r.PID > 1) == (r.Cgroup != "") || r.Cgroup == "/" {
 		return nil, errors.New("the workload's record names no usable process or cgroup")
 	}
+	pens, err := h.pensCalled(penName(r))
+	if err != nil {
+		return nil, err
+	}
 	w, err := h.open(r)
 	if err == nil && r.Boot == h.boot {
-		for _, pen := range h.earlierPens()[w.pens.name] {
-			w.pens.remember(pen)
-		}
+		w.pens.groups = pens
 	}
 	return w, err
+}
+
+func (h *Host) pensCalled(name string) (pens []cgroup.Group, err error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.earlierPens == nil {
+		h.earlierPens, err = findPens(h.cgroups.Top())
+	}
+	return slices.Clone(h.earlierPens[name]), err
 }
 
 func (h *Host) open(r Record) (*Workload, error) {

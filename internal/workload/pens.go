@@ -34,15 +34,19 @@ func penName(r Record) string {
 	return fmt.Sprintf("%s%d", penPrefix, r.CgroupID)
 }
 
-// findPens passes over what it can't read: a sandbox can nest cgroups too deeply for a path.
-func findPens(top cgroup.Group) map[string][]cgroup.Group {
+// findPens returns the pens under top, by name.
+func findPens(top cgroup.Group) (map[string][]cgroup.Group, error) {
 	found := map[string][]cgroup.Group{}
-	for group := range top.Tree() {
+	for group, err := range top.Tree() {
+		// A sandbox can nest cgroups too deeply for a path, or for a pen.
+		if err != nil && !errors.Is(err, unix.ENAMETOOLONG) {
+			return nil, fmt.Errorf("look for frozen processes: %w", err)
+		}
 		if name := path.Base(string(group)); strings.HasPrefix(name, penPrefix) {
 			found[name] = append(found[name], group)
 		}
 	}
-	return found
+	return found, nil
 }
 
 func (s *pens) isPen(cgroupPath string) bool { return path.Base(cgroupPath) == s.name }

@@ -204,7 +204,7 @@ func (r *rig) expectStill() {
 
 func (r *rig) expectNoPens() {
 	r.Helper()
-	if left := findPens(r.top); len(left) > 0 {
-		r.Errorf("pens are left: %v", left)
+	if left, err := findPens(r.top); len(left) > 0 || err != nil {
+		r.Errorf("pens are left: %v, %v", left, err)
 	}
 }
