@@ -21,6 +21,10 @@ func (e *Enforcer) adoptNetwork() error {
 	if err != nil {
 		return err
 	}
+	// An Unload may have been cut short.
+	if err := n.maps[bpf.NetworkMapUnloaded].Put(uint32(0), uint32(0)); err != nil {
+		return fmt.Errorf("switch the network programs on: %w", err)
+	}
 	for _, step := range []func() error{n.adoptFlowTables, n.adoptSchedules, n.adoptLinks, n.adoptPrograms, n.adoptTCX, n.dropOtherBuilds} {
 		if err := step(); err != nil {
 			return fmt.Errorf("adopt the network's pins: %w", err)

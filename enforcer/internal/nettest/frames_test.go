@@ -139,9 +139,10 @@ func (s *sandbox) programOn(t testing.TB, tcx ebpf.AttachType, parent uint32) *e
 	return program
 }
 
+const ifindexField = 10 // in struct __sk_buff
+
 // runOptions has a frame arrive on a link of the caller's namespace.
 func runOptions(frame []byte, index int) *ebpf.RunOptions {
-	const ifindexField = 10 // in struct __sk_buff
 	return &ebpf.RunOptions{Data: frame, Context: [...]uint32{ifindexField: uint32(index)}}
 }
 

@@ -16,6 +16,10 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, runLoader(dir))
 		os.Exit(1)
 	}
+	if text := os.Getenv(churnerVariable); text != "" {
+		fmt.Fprintln(os.Stderr, runChurner(text))
+		os.Exit(1)
+	}
 	if lab.Inside() {
 		// A -skip on the command line is parsed later, and replaces this.
 		if err := flag.Set("test.skip", nativeOnly); err != nil {
@@ -29,7 +33,8 @@ func TestMain(m *testing.M) {
 // nativeOnly matches the tests that ask nothing of a kernel that the others don't.
 const nativeOnly = "^(Fuzz.*|Test(TenThousand.*|LayoutsAgree|GuardLinkRefusesBadInput|NewHostAddressBecomesPrivate|" +
 	"NewPolicyEndsOnlyTheFlowsThatItDenies|NothingConnectsIn|AuditReportsAndPasses|HostAndNeighboursArePrivate|" +
-	"ConcurrentLinksLeaveNothing|FailedLinkLeavesNothing))$"
+	"BadTermsChangeNothing|ByteLimitIsExactUnderRaces|KilledLoadersLeaveNoGap|ManyLinksAtOnce|ReusedNameInheritsNothing|" +
+	"FloodCostsNoOtherSandbox|SwapsFailNothing|RelayNeedsAGatewayOfTheHosts|WipedPinsAreMadeAnew|ConcurrentLinksLeaveNothing|FailedLinkLeavesNothing))$"
 
 // patience only bounds a test that is failing.
 const patience = 30 * time.Second

@@ -23,7 +23,7 @@ func (r *rig) startRelayed(t *testing.T, newLink func(string) (*network.Link, er
 	var err error
 	s.Sandbox, err = r.enforcer.NewSandbox()
 	must(t, err)
-	t.Cleanup(func() { must(t, s.CloseLinks()) })
+	t.Cleanup(func() { must(t, s.Remove()) })
 	identity := s.Identity()
 	withResolvers(&identity)
 	relay, err := resolver.Start(identity, s.Sandbox)

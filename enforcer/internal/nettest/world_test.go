@@ -1,6 +1,7 @@
 package nettest
 
 import (
+	"errors"
 	"io"
 	"net"
 	"net/netip"
@@ -192,4 +193,16 @@ func echo(conn net.Conn) error {
 	}
 	_, err := conn.Read(make([]byte, 1))
 	return err
+}
+
+// visit makes a connection to port 8000, uses it and closes it. Unlike dial, it may be called on any goroutine.
+func visit(ns *os.File, a netip.Addr) error {
+	var conn net.Conn
+	if err := namespace.Do(ns, func() (err error) {
+		conn, err = net.DialTimeout("tcp", netip.AddrPortFrom(a, 8000).String(), patience)
+		return err
+	}); err != nil {
+		return err
+	}
+	return errors.Join(conn.SetDeadline(time.Now().Add(patience)), echo(conn), conn.Close())
 }
