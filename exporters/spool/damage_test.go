@@ -214,3 +214,19 @@ func FuzzDecoder(f *testing.F) {
 		}
 	})
 }
+
+func TestOldDamageIsFoundInTheBackground(t *testing.T) {
+	dir := t.TempDir()
+	s := open(t, dir, Options{})
+	for n := range (surveyAtOpen + 2*maxSegmentBytes) >> 20 {
+		s.Append(padded(routine("a", n), 1<<20))
+	}
+	must(t, s.Close())
+	must(t, os.Truncate(segmentFiles(t, dir)[0], s.segments[0].size-1))
+	s = open(t, dir, Options{})
+	n := 0
+	eventually(t, "the loss is reported", func() bool { n += lost(s); return n > 0 })
+	if n != 1 {
+		t.Errorf("lost %d, want 1", n)
+	}
+}
