@@ -3,14 +3,12 @@
 #include "events.h"
 
 const struct task_record *task_record_type __attribute__((unused));
-const struct protect_request *protect_request_type __attribute__((unused));
 const enum record_kind *record_kind_type __attribute__((unused));
 const enum record_flag *record_flag_type __attribute__((unused));
 const enum action *action_type __attribute__((unused));
 const enum reason *reason_type __attribute__((unused));
 const enum file_operation *file_operation_type __attribute__((unused));
 const enum operation *operation_type __attribute__((unused));
-const enum protection_kind *protection_kind_type __attribute__((unused));
 const enum table_cell *table_cell_type __attribute__((unused));
 const enum table_flag *table_flag_type __attribute__((unused));
 const enum table_mark *table_mark_type __attribute__((unused));

@@ -144,30 +144,6 @@ struct task_record {
 	__u32 args_len;	 // NUL-separated arguments, or a system call's six
 };
 
-// A sandbox as the task programs know it. The kernel fills in all but max_tasks.
-struct sandbox {
-	__u64 root_mount;
-	__u64 root_dentry;
-	__u64 root_namespace;
-	__u64 execs;
-	__u64 tasks;
-	__u32 max_tasks;
-	__u32 pid_level;
-};
-
-enum protection_kind {
-	// The file, and all below it, can't be changed.
-	PROTECT_TREE = 1 << 0,
-	// The directory leads to something protected, and can't be moved.
-	PROTECT_NAME = 1 << 1,
-};
-
-// The argument of the protect program.
-struct protect_request {
-	__u32 fd;
-	__u32 kind; // enum protection_kind
-};
-
 // The layout of a compiled policy. The table package describes it, and a test compares the two.
 enum table_cell {
 	CELL_FLAGS = 1,
@@ -176,6 +152,7 @@ enum table_cell {
 	CELL_FIXED_MOUNTS = 4,
 	CELL_UNRESOLVED = 5,
 	CELL_OPERATIONS = 8,
+	CELL_TAG = 39,
 	CELL_TRACED = 40,
 	CELL_TRACED_COMPAT = 56,
 	CELL_HEADER_END = 72,

@@ -1,90 +1,184 @@
 package enforcer
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"unsafe"
+	"sync"
 
 	"github.com/cilium/ebpf"
-	"golang.org/x/sys/unix"
 
 	"github.com/palisade-sandbox/palisade/internal/bpf"
 	"github.com/palisade-sandbox/palisade/internal/table"
 )
 
-// Confine puts a compiled policy in force for the tasks of a cgroup v2 subtree.
+// confinement is a sandbox's share of the task programs' state.
+type confinement struct {
+	mu      sync.Mutex
+	removed bool
+	traced  bool
+	// limit and protected wait here for Confine, as the programs may not be loaded yet.
+	limit     *table.ProcessLimit
+	protected []string
+}
+
+// Confine puts a compiled policy in force for the tasks of a scope, and returns once all that exist are members.
+// A member's descendants belong from birth, whichever cgroup they move to.
 //
-// A task there joins the sandbox at its next exec, which is already judged. Its
-// descendants belong from birth, whichever cgroup they move to. Paths are
-// resolved from the root directory of the first task to join.
-func (s *Sandbox) Confine(cgroupDir string, policy table.Table) error {
-	cgroup, err := cgroupID(cgroupDir)
+// It fails, and confines nothing, if the scope has another sandbox's task, this process or PID 1. Called again
+// with the same scope, it replaces the policy, and finishes whatever an interrupted call left undone.
+func (s *Sandbox) Confine(scope Scope, policy table.Table) error {
+	key, err := scope.key()
+	if err = cmp.Or(err, checkTable(policy)); err != nil {
+		return err
+	}
+	c := &s.confinement
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.removed {
+		return s.errRemoved()
+	}
+	t, err := s.enforcer.loadTasks()
 	if err != nil {
 		return err
 	}
-	e := s.enforcer
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	tasks, err := e.loadTasks()
-	if err != nil {
+	switch was, err := t.sandbox(s.number); {
+	case errors.Is(err, ebpf.ErrKeyNotExist):
+	case err != nil:
 		return err
-	}
-	maps := tasks.collection.Maps
-	if err := tasks.install(s.number, policy); err != nil {
-		return fmt.Errorf("install the policy: %w", err)
-	}
-	if policy.Flags()&table.TraceSyscalls != 0 && !tasks.tracing {
-		if err := e.attach(bpf.TasksProgSysEnter, tasks.collection.Programs[bpf.TasksProgSysEnter]); err != nil {
+	case was.State == checking || was.State == leaving:
+		if err := s.unconfine(t); err != nil {
 			return err
 		}
-		tasks.tracing = true
+	case was.Scope != key:
+		return fmt.Errorf("sandbox %d is confined already, with another scope", s.number)
+	default:
+		if err := s.setTable(t, policy); err != nil || was.State == active {
+			return err
+		}
+		return t.takeIn(s.number, scope, key, false)
 	}
-	// No sandbox may take more than half of the room for tasks.
-	sandbox := bpf.TasksSandbox{MaxTasks: maps[bpf.TasksMapMembers].MaxEntries() / 2}
-	if err := maps[bpf.TasksMapSandboxes].Update(s.number, sandbox, ebpf.UpdateNoExist); err != nil {
-		return fmt.Errorf("register sandbox %d: %w", s.number, err)
-	}
-	// This comes last: from here on, tasks join.
-	if err := maps[bpf.TasksMapCgroups].Update(cgroup, s.number, ebpf.UpdateNoExist); errors.Is(err, ebpf.ErrKeyExist) {
-		return fmt.Errorf("cgroup %s belongs to another sandbox", cgroupDir)
-	} else if err != nil {
-		return fmt.Errorf("register cgroup %s: %w", cgroupDir, err)
+	if err := s.confine(t, scope, key, policy); err != nil {
+		return errors.Join(err, s.unconfine(t))
 	}
 	return nil
 }
 
-func cgroupID(dir string) (uint64, error) {
-	var fs unix.Statfs_t
-	var stat unix.Stat_t
-	if err := errors.Join(unix.Statfs(dir, &fs), unix.Stat(dir, &stat)); err != nil {
-		return 0, fmt.Errorf("find cgroup %s: %w", dir, err)
+// confine installs all that a member needs before any task can join.
+func (s *Sandbox) confine(t *taskPrograms, scope Scope, key uint64, policy table.Table) error {
+	if err := errors.Join(s.setTable(t, policy), s.writeLimit(t), s.writeProtections(t)); err != nil {
+		return err
 	}
-	if fs.Type != unix.CGROUP2_SUPER_MAGIC || stat.Mode&unix.S_IFMT != unix.S_IFDIR {
-		return 0, fmt.Errorf("%s is not a cgroup v2 directory", dir)
+	// No sandbox may take more than half of the room for tasks.
+	sandbox := bpf.TasksSandbox{Scope: key, State: checking, MaxTasks: t.maps[bpf.TasksMapMembers].MaxEntries() / 2}
+	if cmp.Or(scope.RootPID, scope.PID) != 0 {
+		sandbox.RootGiven = 1
 	}
-	return stat.Ino, nil
+	if err := t.maps[bpf.TasksMapSandboxes].Update(s.number, sandbox, ebpf.UpdateNoExist); err != nil {
+		return fmt.Errorf("register sandbox %d: %w", s.number, err)
+	}
+	return t.takeIn(s.number, scope, key, true)
 }
 
-// install copies policy into a map of its own, freezes that, and points the sandbox at it.
-func (t *taskPrograms) install(sandbox uint32, policy table.Table) error {
-	if len(policy) < table.HeaderCells || policy[table.CellVersion] != table.Version {
-		return fmt.Errorf("it is not a compiled policy of version %d", table.Version)
+// Unconfine lets the sandbox's tasks go. They can then join another.
+func (s *Sandbox) Unconfine() error {
+	s.confinement.mu.Lock()
+	defer s.confinement.mu.Unlock()
+	if t := s.enforcer.tasks.Load(); t != nil && !s.confinement.removed {
+		return s.unconfine(t)
 	}
-	spec := t.spec.Maps[bpf.TasksMapTables].InnerMap.Copy()
-	spec.MaxEntries = uint32(len(policy))
-	cells, err := ebpf.NewMap(spec)
+	return nil
+}
+
+// unconfine removes whatever there is of a confinement. The table goes last, so that no member is without one.
+func (s *Sandbox) unconfine(t *taskPrograms) error {
+	sandbox, err := t.sandbox(s.number)
+	if err == nil {
+		err = cmp.Or(t.setState(s.number, leaving, false), t.disclaim(sandbox.Scope, s.number))
+		if err == nil {
+			err = t.dismiss(s.number)
+		}
+		if err == nil {
+			err = t.maps[bpf.TasksMapSandboxes].Delete(s.number)
+		}
+	}
+	// Deleting from a map of maps waits for a grace period, which a sandbox that has no table needn't.
+	if err = ignoreMissing(err); err == nil {
+		if _, err = t.tableFlags(s.number); err == nil {
+			err = t.maps[bpf.TasksMapTables].Delete(s.number % tableSlots)
+		}
+	}
+	if err := ignoreMissing(err); err != nil {
+		return fmt.Errorf("unconfine sandbox %d: %w", s.number, err)
+	}
+	return s.trace(t, false)
+}
+
+// removeConfinement leaves nothing of the sandbox in the task programs' maps.
+func (s *Sandbox) removeConfinement() error {
+	c := &s.confinement
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if t := s.enforcer.tasks.Load(); t != nil && !c.removed {
+		if err := s.unconfine(t); err != nil {
+			return err
+		}
+		if err := errors.Join(ignoreMissing(t.maps[bpf.TasksMapLimits].Delete(s.number)), s.dropProtections(t)); err != nil {
+			return err
+		}
+	}
+	c.removed = true
+	return nil
+}
+
+func (s *Sandbox) errRemoved() error { return fmt.Errorf("sandbox %d has been removed", s.number) }
+
+// confined returns the programs and the sandbox as they know it. The programs are nil if it is not confined.
+func (s *Sandbox) confined() (*taskPrograms, bpf.TasksSandbox, error) {
+	t := s.enforcer.tasks.Load()
+	if t == nil {
+		return nil, bpf.TasksSandbox{}, nil
+	}
+	sandbox, err := t.sandbox(s.number)
 	if err != nil {
-		return err
+		return nil, bpf.TasksSandbox{}, ignoreMissing(err)
 	}
-	defer cells.Close()
-	contents := unsafe.Slice((*byte)(unsafe.Pointer(&policy[0])), len(policy)*8)
-	memory, err := unix.Mmap(cells.FD(), 0, len(contents), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	if err != nil {
-		return fmt.Errorf("map the table: %w", err)
+	return t, sandbox, nil
+}
+
+func (t *taskPrograms) sandbox(number uint32) (sandbox bpf.TasksSandbox, err error) {
+	if err := t.maps[bpf.TasksMapSandboxes].Lookup(number, &sandbox); err != nil {
+		return sandbox, fmt.Errorf("read the state of sandbox %d: %w", number, err)
 	}
-	copy(memory, contents)
-	if err := errors.Join(unix.Munmap(memory), cells.Freeze()); err != nil {
-		return err
+	return sandbox, nil
+}
+
+// SetProcessLimit caps the sandbox's processes from its next fork on. It may come before Confine.
+func (s *Sandbox) SetProcessLimit(limit table.ProcessLimit) error {
+	c := &s.confinement
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.removed {
+		return s.errRemoved()
 	}
-	return t.collection.Maps[bpf.TasksMapTables].Put(sandbox, cells)
+	c.limit = &limit
+	if t := s.enforcer.tasks.Load(); t != nil {
+		return s.writeLimit(t)
+	}
+	return nil
+}
+
+func (s *Sandbox) writeLimit(t *taskPrograms) error {
+	limit := s.confinement.limit
+	if limit == nil {
+		return nil
+	}
+	value := bpf.TasksProcessLimit{Max: limit.Max, Raised: limit.Raised, RaisedUntil: uint64(limit.RaisedUntil)}
+	if limit.Audited {
+		value.Audited = 1
+	}
+	if err := t.maps[bpf.TasksMapLimits].Put(s.number, value); err != nil {
+		return fmt.Errorf("limit the processes of sandbox %d: %w", s.number, err)
+	}
+	return nil
 }

@@ -42,14 +42,18 @@ type Enforcer struct {
 	ledger  *ebpf.Map
 	epoch   string
 	// upgraded is set by whichever part replaces another build's programs.
-	upgraded atomic.Bool
-	notes    noteSet
-	roster   roster
-	repairs  repairs
+	upgraded    atomic.Bool
+	notes       noteSet
+	roster      roster
+	repairs     repairs
+	protections protections
+
+	loadingTasks sync.Mutex
+	// tasks is nil until the task programs are in force.
+	tasks atomic.Pointer[taskPrograms]
 
 	// mu is also held while programs load, as the cache of the kernel's types is not safe for concurrent use.
 	mu      sync.Mutex
-	tasks   *taskPrograms
 	network lazyNetwork
 	closers []io.Closer
 	undo    []func() error
@@ -64,7 +68,7 @@ func New(options Options) (*Enforcer, error) {
 	}
 	e := &Enforcer{options: options, kernel: btf.NewCache(), pins: pins}
 	e.lsm = sync.OnceValue(func() error { return probeLSM(e.kernel) })
-	for _, step := range []func() error{e.openLedger, e.openRing, e.adoptNotes, e.adoptSandboxes, e.adoptNetwork} {
+	for _, step := range []func() error{e.openLedger, e.openRing, e.adoptNotes, e.adoptProtections, e.adoptSandboxes, e.adoptTasks, e.adoptNetwork} {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, e.Close())
 		}

@@ -38,7 +38,7 @@ func TestProgramsAndCompilerAgreeOnTheTable(t *testing.T) {
 		"table_cell": {
 			"CELL_FLAGS": table.CellFlags, "CELL_START": table.CellStart, "CELL_MEMORY_EXEC": table.CellMemoryExec,
 			"CELL_FIXED_MOUNTS": table.CellFixedMounts, "CELL_UNRESOLVED": table.CellUnresolved,
-			"CELL_OPERATIONS": table.CellOperations, "CELL_TRACED": table.CellTraced,
+			"CELL_TAG": table.CellTag, "CELL_OPERATIONS": table.CellOperations, "CELL_TRACED": table.CellTraced,
 			"CELL_TRACED_COMPAT": table.CellTracedCompat, "CELL_HEADER_END": table.HeaderCells, "TABLE_ONE_MOVE": table.OneMove,
 		},
 		"table_flag": {

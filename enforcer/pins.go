@@ -109,6 +109,9 @@ func (p *pinSet) put(name string, object pinnable) error {
 func (p *pinSet) adopt(name string, object pinnable) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if old := p.held[name]; old != nil {
+		_ = old.Close() // from an attempt that failed
+	}
 	p.held[name] = object
 }
 

@@ -3,51 +3,259 @@ package enforcer
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
 
-	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
 	"github.com/palisade-sandbox/palisade/internal/bpf"
 )
 
-// Protect keeps every confined task from changing a file or a directory tree,
-// from moving the directories that lead to it, and from opening it if it is a
-// character device. No policy lifts that. It must follow a Confine.
+const (
+	// protectedNote has the paths that are protected from all sandboxes, each followed by a NUL.
+	protectedNote = "protected_paths"
+	// maxProtected is how many paths the Enforcer may protect, and each sandbox.
+	maxProtected = 256
+)
+
+// protectedFiles is a part of the programs' map of that name: from files to kinds of protection.
+type protectedFiles map[bpf.TasksProtectedFile]uint32
+
+type protections struct {
+	mu    sync.Mutex
+	paths []string
+	// written is what the map has, by sandbox; 0 stands for all.
+	written map[uint32]protectedFiles
+	// lastSeen has what each path led to, which stays protected if it is moved away.
+	lastSeen map[string]protectedFiles
+}
+
+// Protect keeps every confined task from changing a file or a directory tree, from moving the directories
+// that lead to it, and from opening it if it is a character device. No policy lifts that. It may come before
+// any Confine, and lasts until Unload. If another file takes the path, Repair protects that one instead.
 func (e *Enforcer) Protect(path string) error {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.tasks == nil {
-		return fmt.Errorf("protect %s: no sandbox is confined", path)
+	path, err := resolve(path)
+	if err != nil {
+		return err
 	}
+	p := &e.protections
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !slices.Contains(p.paths, path) {
+		paths, err := addPath(p.paths, path)
+		if err != nil {
+			return err
+		}
+		if err := e.setNote(protectedNote, []byte(strings.Join(paths, "\x00")+"\x00")); err != nil {
+			return err
+		}
+		p.paths = paths
+	}
+	if t := e.tasks.Load(); t != nil {
+		return p.refresh(t)
+	}
+	return nil
+}
+
+// Protect is the Enforcer's Protect for this sandbox's tasks alone. It covers the
+// file that has the path when the sandbox is confined, or now, until Remove.
+func (s *Sandbox) Protect(path string) error {
+	path, err := resolve(path)
+	if err != nil {
+		return err
+	}
+	c := &s.confinement
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.removed {
+		return s.errRemoved()
+	}
+	if !slices.Contains(c.protected, path) {
+		paths, err := addPath(c.protected, path)
+		if err != nil {
+			return err
+		}
+		c.protected = paths
+	}
+	if t := s.enforcer.tasks.Load(); t != nil {
+		return s.writeProtections(t)
+	}
+	return nil
+}
+
+func resolve(path string) (string, error) {
 	path, err := filepath.Abs(path)
 	if err == nil {
 		path, err = filepath.EvalSymlinks(path)
 	}
 	if err != nil {
-		return fmt.Errorf("protect a file: %w", err)
+		return "", fmt.Errorf("protect a file: %w", err)
 	}
-	for kind := bpf.EventsProtectionKindPROTECT_TREE; path != "/"; kind = bpf.EventsProtectionKindPROTECT_NAME {
-		if err := e.protect(path, kind); err != nil {
-			return fmt.Errorf("protect %s: %w", path, err)
+	if path == "/" {
+		return "", errors.New("the root directory can't be protected; use a policy's files section")
+	}
+	return path, nil
+}
+
+// addPath makes room, if it must, by forgetting the paths that lead nowhere.
+func addPath(paths []string, path string) ([]string, error) {
+	if paths = slices.Clone(paths); len(paths) >= maxProtected {
+		paths = slices.DeleteFunc(paths, func(path string) bool {
+			_, err := os.Stat(path)
+			return isGone(err)
+		})
+	}
+	if len(paths) >= maxProtected {
+		return nil, fmt.Errorf("protect %s: the limit is %d paths", path, maxProtected)
+	}
+	return append(paths, path), nil
+}
+
+func isGone(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) }
+
+func (e *Enforcer) adoptProtections() error {
+	list, err := e.note(protectedNote)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	e.protections.paths = strings.FieldsFunc(string(list), func(r rune) bool { return r == 0 })
+	return err
+}
+
+// startProtecting brings the programs' map up to date, and only then lets sandboxes use them.
+func (e *Enforcer) startProtecting(t *taskPrograms) error {
+	p := &e.protections
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.written = map[uint32]protectedFiles{}
+	var file bpf.TasksProtectedFile
+	var kind uint32
+	entries := t.maps[bpf.TasksMapProtected].Iterate()
+	for entries.Next(&file, &kind) {
+		p.of(uint32(file.Sandbox))[file] = kind
+	}
+	if err := errors.Join(entries.Err(), p.refresh(t)); err != nil {
+		return err
+	}
+	e.tasks.Store(t)
+	return nil
+}
+
+// refreshProtections follows the paths that have been given other files.
+func (e *Enforcer) refreshProtections() []Fault {
+	e.protections.mu.Lock()
+	defer e.protections.mu.Unlock()
+	if t := e.tasks.Load(); t != nil {
+		if err := e.protections.refresh(t); err != nil {
+			return []Fault{{What: "a protected file could not be checked", Err: err}}
 		}
-		path = filepath.Dir(path)
 	}
 	return nil
 }
 
-func (e *Enforcer) protect(path string, kind bpf.EventsProtectionKind) error {
-	file, err := os.OpenFile(path, unix.O_PATH, 0)
-	if err != nil {
+func (p *protections) of(sandbox uint32) protectedFiles {
+	if p.written[sandbox] == nil {
+		p.written[sandbox] = protectedFiles{}
+	}
+	return p.written[sandbox]
+}
+
+func (p *protections) refresh(t *taskPrograms) error {
+	var errs []error
+	want, seen := protectedFiles{}, map[string]protectedFiles{}
+	for _, path := range p.paths {
+		files, err := t.identify(path, 0)
+		if err != nil {
+			if files = p.lastSeen[path]; !isGone(err) {
+				errs = append(errs, err)
+			}
+		}
+		seen[path] = files
+		want.add(files)
+	}
+	p.lastSeen = seen
+	if len(errs) > 0 {
+		want.add(p.of(0))
+	}
+	return errors.Join(append(errs, p.write(t, 0, want))...)
+}
+
+func (s *Sandbox) writeProtections(t *taskPrograms) error {
+	want := protectedFiles{}
+	for _, path := range s.confinement.protected {
+		files, err := t.identify(path, s.number)
+		if err != nil && !isGone(err) {
+			return err
+		}
+		want.add(files)
+	}
+	p := &s.enforcer.protections
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	want.add(p.of(s.number))
+	return p.write(t, s.number, want)
+}
+
+func (s *Sandbox) dropProtections(t *taskPrograms) error {
+	p := &s.enforcer.protections
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := p.write(t, s.number, nil); err != nil {
 		return err
 	}
-	// The programs know the file by its inode's address, which lasts while it is open.
-	e.keep(file)
-	request := bpf.EventsProtectRequest{Fd: uint32(file.Fd()), Kind: uint32(kind)}
-	errno, err := e.tasks.collection.Programs[bpf.TasksProgProtect].Run(&ebpf.RunOptions{Context: request})
-	if errno != 0 {
-		return errors.Join(err, unix.Errno(errno))
+	delete(p.written, s.number)
+	return nil
+}
+
+func (f protectedFiles) add(more protectedFiles) {
+	for file, kind := range more {
+		f[file] |= kind
 	}
-	return err
+}
+
+// write makes want a sandbox's part of the map. It adds before it removes.
+func (p *protections) write(t *taskPrograms, sandbox uint32, want protectedFiles) error {
+	protected, written := t.maps[bpf.TasksMapProtected], p.of(sandbox)
+	for file, kind := range want {
+		if written[file] == kind {
+			continue
+		}
+		if err := protected.Put(file, kind); err != nil {
+			return fmt.Errorf("protect a file (the limit is %d, with the directories above them): %w", protected.MaxEntries(), err)
+		}
+		written[file] = kind
+	}
+	for file := range written {
+		if want[file] != 0 {
+			continue
+		}
+		if err := ignoreMissing(protected.Delete(file)); err != nil {
+			return fmt.Errorf("stop protecting a file: %w", err)
+		}
+		delete(written, file)
+	}
+	return nil
+}
+
+// identify returns the entries that protect a resolved path.
+func (t *taskPrograms) identify(path string, sandbox uint32) (protectedFiles, error) {
+	files := protectedFiles{}
+	for kind := bpf.TasksProtectionKindPROTECT_TREE; path != "/"; kind = bpf.TasksProtectionKindPROTECT_NAME {
+		// A link that was put there since must not lead the protection to another file.
+		fd, err := unix.Open(path, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+		request := bpf.TasksIdentifyRequest{Fd: uint64(fd), File: bpf.TasksProtectedFile{Sandbox: uint64(sandbox)}}
+		if err == nil {
+			err = errors.Join(run(t.current, bpf.TasksProgIdentify, &request), unix.Close(fd))
+		}
+		if err != nil {
+			return nil, fmt.Errorf("protect %s: %w", path, err)
+		}
+		files[request.File] |= uint32(kind)
+		path = filepath.Dir(path)
+	}
+	return files, nil
 }

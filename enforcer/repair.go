@@ -37,7 +37,7 @@ func (e *Enforcer) noteFault(fault Fault) {
 // Repair puts back the pins and attachments that are missing, and reports them, with those that
 // New put back. It is cheap when all is well, and meant to be called every few seconds.
 func (e *Enforcer) Repair() []Fault {
-	faults := e.repairPins()
+	faults := append(e.repairPins(), e.refreshProtections()...)
 	return append(faults, e.repairLinks()...)
 }
 

@@ -15,9 +15,10 @@ import (
 
 // Sandbox is one sandbox's state in the kernel.
 type Sandbox struct {
-	enforcer *Enforcer
-	number   uint32
-	network  sandboxNetwork
+	enforcer    *Enforcer
+	number      uint32
+	confinement confinement
+	network     sandboxNetwork
 }
 
 // Counts accounts for a sandbox's records.
@@ -91,7 +92,7 @@ func (e *Enforcer) Sandboxes() []*Sandbox {
 // Remove unconfines the sandbox, and frees all that it has in the kernel. Links that were not released stay
 // closed. If it fails or is cut short, the sandbox is still listed, and Remove can be called again.
 func (s *Sandbox) Remove() error {
-	if err := together(s.removeNetwork); err != nil {
+	if err := together(s.removeConfinement, s.removeNetwork); err != nil {
 		return fmt.Errorf("remove sandbox %d: %w", s.number, err)
 	}
 	r := &s.enforcer.roster

@@ -3,23 +3,37 @@ package enforcer
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
+	"sync"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/btf"
-	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 
 	"github.com/palisade-sandbox/palisade/internal/bpf"
 )
 
-// taskPrograms are the LSM and tracing programs, with their maps.
+const taskMapDir = "tasks/maps/"
+
+// lastingTaskMaps hold the sandboxes' state, and pass from each generation of the programs to the next.
+var lastingTaskMaps = []string{
+	bpf.TasksMapMembers, bpf.TasksMapSandboxes, bpf.TasksMapScopes, bpf.TasksMapTables,
+	bpf.TasksMapLimits, bpf.TasksMapProtected, bpf.TasksMapBinders,
+}
+
+// taskPrograms are the LSM and tracing programs that are in force, with their maps.
 type taskPrograms struct {
-	spec       *ebpf.CollectionSpec
-	collection *ebpf.Collection
-	// tracing is set while the system call tracer is attached.
-	tracing bool
+	pins *pinSet
+	maps map[string]*ebpf.Map
+	// tableShape is what a map in the array of tables is like.
+	tableShape *ebpf.MapSpec
+	current    *generation
+	tracer     tracer
+
+	// scopesMu makes it one step to check that a cgroup is free and to claim it.
+	scopesMu sync.Mutex
+	seeding  sharedPass[struct{}]
+	listing  sharedPass[map[uint32][]int]
 }
 
 // newerHooks are missing from some supported kernels, where other hooks see the same operations.
@@ -30,43 +44,99 @@ var newerHooks = []string{
 // doubledPrograms are loaded twice, since the kernel skips one while a preempted task is inside it.
 var doubledPrograms = []string{bpf.TasksProgMntWantWrite, bpf.TasksProgMntWantWriteFile}
 
-// loadTasks loads and attaches the task programs, once. The caller holds e.mu.
-func (e *Enforcer) loadTasks() (*taskPrograms, error) {
-	if e.tasks != nil {
-		return e.tasks, nil
+// adoptTasks takes over the task programs, if any were ever in force.
+func (e *Enforcer) adoptTasks() error {
+	names, err := e.pins.list(generationDir)
+	if err != nil {
+		return err
 	}
-	if err := e.lsm(); err != nil {
-		return nil, err
+	if len(names) == 0 && !e.anyConfined() {
+		return nil
+	}
+	_, err = e.loadTasks()
+	return err
+}
+
+// anyConfined reports whether the pins have a confined sandbox. In doubt it says so, and loading tells more.
+func (e *Enforcer) anyConfined() bool {
+	if e.pins.dir == "" {
+		return false
+	}
+	sandboxes, err := ebpf.LoadPinnedMap(e.pins.path(taskMapDir+bpf.TasksMapSandboxes), nil)
+	if err != nil {
+		return !errors.Is(err, unix.ENOENT)
+	}
+	defer sandboxes.Close()
+	return !errors.Is(sandboxes.NextKey(nil, new(uint32)), ebpf.ErrKeyNotExist)
+}
+
+// loadTasks puts this build's task programs in force, once.
+func (e *Enforcer) loadTasks() (*taskPrograms, error) {
+	e.loadingTasks.Lock()
+	defer e.loadingTasks.Unlock()
+	if t := e.tasks.Load(); t != nil {
+		return t, nil
 	}
 	spec, err := bpf.LoadTasks()
 	if err != nil {
 		return nil, fmt.Errorf("read the embedded programs: %w", err)
 	}
-	if err := e.fitToKernel(spec); err != nil {
-		return nil, fmt.Errorf("fit the programs to this kernel: %w", err)
+	if e.options.MaxTasks != 0 {
+		spec.Maps[bpf.TasksMapMembers].MaxEntries = e.options.MaxTasks
 	}
-	collection, err := ebpf.NewCollectionWithOptions(spec, *e.collectionOptions(spec))
+	older, err := e.pinnedGenerations()
 	if err != nil {
-		return nil, fmt.Errorf("load the LSM programs: %w", err)
+		return nil, err
 	}
-	tasks := &taskPrograms{spec: spec, collection: collection}
-	e.keep(tasks)
-	for _, name := range slices.Sorted(maps.Keys(collection.Programs)) {
-		if name == bpf.TasksProgSysEnter || name == bpf.TasksProgProtect {
-			continue
-		}
-		if err := e.attach(name, collection.Programs[name]); err != nil {
+	// A kernel that can't have the programs gets none of their maps.
+	if len(older) == 0 {
+		if err := e.lsm(); err != nil {
 			return nil, err
 		}
 	}
-	e.tasks = tasks
-	return tasks, nil
+	t := &taskPrograms{pins: e.pins, maps: map[string]*ebpf.Map{}, tableShape: spec.Maps[bpf.TasksMapTables].InnerMap}
+	for _, name := range lastingTaskMaps {
+		if t.maps[name], err = e.lastingMap(taskMapDir+name, spec.Maps[name]); err != nil {
+			return nil, err
+		}
+	}
+	confined := slices.DeleteFunc(e.Sandboxes(), func(s *Sandbox) bool {
+		_, err := t.sandbox(s.number)
+		return err != nil
+	})
+	if err := errors.Join(t.findTraced(confined), t.forgetProcesses()); err != nil {
+		return nil, err
+	}
+	lapsed, err := e.establish(t, spec, older)
+	if err != nil {
+		return nil, err
+	}
+	if lapsed && len(confined) > 0 {
+		e.noteFault(Fault{What: "hooks of the file and process programs were missing", Err: t.reseed(confined)})
+	}
+	return t, e.startProtecting(t)
 }
 
-// Close releases the programs and maps.
-func (t *taskPrograms) Close() error {
-	t.collection.Close()
-	return nil
+// load has the kernel verify this build's programs, as generation g.
+func (e *Enforcer) load(t *taskPrograms, spec *ebpf.CollectionSpec, g *generation) (*ebpf.Collection, error) {
+	if err := e.lsm(); err != nil {
+		return nil, err
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if err := errors.Join(e.fitToKernel(spec), spec.Variables[bpf.TasksVarGeneration].Set(g.number)); err != nil {
+		return nil, fmt.Errorf("fit the programs to this kernel: %w", err)
+	}
+	options := e.collectionOptions(spec)
+	options.MapReplacements[bpf.TasksMapPhase] = g.phase
+	for name, m := range t.maps {
+		options.MapReplacements[name] = m
+	}
+	collection, err := ebpf.NewCollectionWithOptions(spec, *options)
+	if err != nil {
+		return nil, fmt.Errorf("load the LSM programs: %w", err)
+	}
+	return collection, nil
 }
 
 // fitToKernel sizes the maps, and chooses among the forms that hooks take in different kernels.
@@ -91,9 +161,6 @@ func (e *Enforcer) fitToKernel(spec *ebpf.CollectionSpec) error {
 	const reserve = 32
 	slots := spec.Maps[bpf.TasksMapSlots]
 	slots.MaxEntries = slots.MaxEntries*uint32(cpus) + reserve
-	if e.options.MaxTasks != 0 {
-		spec.Maps[bpf.TasksMapMembers].MaxEntries = e.options.MaxTasks
-	}
 	return errors.Join(
 		spec.Variables[bpf.TasksVarSlotCount].Set(slots.MaxEntries),
 		spec.Variables[bpf.TasksVarDirectLoads].Set(arity(kernel, "bpf_rdonly_cast") != 0),
@@ -112,26 +179,4 @@ func arity(kernel *btf.Spec, name string) int {
 		return 0
 	}
 	return len(prototype.Params)
-}
-
-// attach attaches and pins one program. The caller holds e.mu.
-func (e *Enforcer) attach(name string, program *ebpf.Program) error {
-	var attached link.Link
-	var err error
-	if program.Type() == ebpf.LSM {
-		attached, err = link.AttachLSM(link.LSMOptions{Program: program})
-	} else {
-		attached, err = link.AttachTracing(link.TracingOptions{Program: program})
-	}
-	if errors.Is(err, unix.E2BIG) {
-		return fmt.Errorf("attach to %s: the hook has as many programs as the kernel allows; "+
-			"wait for a process sandbox to end, or use a VM: %w", name, err)
-	} else if err != nil {
-		return fmt.Errorf("attach to %s: %w", name, err)
-	}
-	e.keep(attached)
-	// Closing a link's last descriptor waits for the kernel to detach it, which takes
-	// seconds for all the hooks together. Removing its last pin doesn't wait.
-	e.onUnload(attached.Close)
-	return e.pin(attached, "hook_"+name)
 }

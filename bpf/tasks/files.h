@@ -26,7 +26,7 @@ static __always_inline int access_file(struct member *member, struct file *file,
 	// On 6.1 overlayfs opens the layer's inode under the overlay's own path, which was judged a moment ago.
 	if (is_pathless(request.mount) || inode != file->f_path.dentry->d_inode || is_layer(request.mount))
 		return 0;
-	if (is_protected_device(inode))
+	if (is_protected_device(inode, member->sandbox))
 		request.floor = denied_for(REASON_SELF_PROTECTION);
 	request.flags = (received ? REQUEST_QUIET : 0) | (type == S_IFDIR ? REQUEST_DIRECTORY : 0);
 
@@ -76,21 +76,19 @@ int path_mknod(__u64 *ctx)
 	struct member *member = current_member();
 	struct dentry *dentry = arg(struct dentry *, 1);
 	__u32 type = ctx[2] & S_IFMT, flags = 0;
-	verdict_t floor = ALLOWED;
-	void *table;
 
 	// Procfs creates nothing, and "> /dev/stdout" passes through it.
 	if (!member || dentry->d_sb->s_magic == PROC_SUPER_MAGIC)
 		return 0;
-	if ((type == S_IFCHR || type == S_IFBLK) && (table = table_of(member->sandbox)))
-		floor = because(cell(table, CELL_FIXED_MOUNTS), REASON_FIXED_MOUNTS);
+	if (type == S_IFCHR || type == S_IFBLK)
+		flags = REQUEST_MAKES_DEVICE;
 	if (type == S_IFREG && !peek(dentry, dentry, d_hash.pprev)) {
 		flags = REQUEST_SILENT;
 		__sync_fetch_and_and(&member->flags, ~MEMBER_CREATE_REPORTED);
 	} else {
 		__sync_fetch_and_or(&member->flags, MEMBER_CREATE_REPORTED);
 	}
-	return change(member, arg(struct path *, 0)->mnt, dentry, FILE_CREATE, .floor = floor, .flags = flags);
+	return change(member, arg(struct path *, 0)->mnt, dentry, FILE_CREATE, .flags = flags);
 }
 
 // Defines a hook whose arguments are a directory and a name in it.

@@ -132,6 +132,7 @@ __noinline int judge_exec(struct scratch *s)
 		verdict = exec_decision(table, match(s, table));
 	if (action_of(verdict) == ALLOWED || ((s->request.flags & REQUEST_LIBRARY) && !rule_of(verdict)))
 		return PASS;
+	tag(s, table);
 	return conclude_exec(s, verdict);
 }
 
@@ -153,6 +154,7 @@ __noinline int judge_read(struct scratch *s)
 	verdict = stronger(decision(table, outcome, ACCESS_READ), s->request.floor);
 	if (!is_reported(s, verdict, flags))
 		return PASS;
+	tag(s, table);
 	// The exec hook won't be reached, so its rules must have their say now.
 	if (blocks(verdict) && (s->request.flags & REQUEST_FOR_EXEC))
 		return conclude_exec(s, stronger(exec_decision(table, outcome), verdict));
@@ -177,6 +179,8 @@ __noinline int judge_change(struct scratch *s)
 	if (!s || !(table = table_of(s->sandbox)))
 		return FAIL;
 	floor = s->request.floor;
+	if (s->request.flags & REQUEST_MAKES_DEVICE)
+		floor = because(cell(table, CELL_FIXED_MOUNTS), REASON_FIXED_MOUNTS);
 	if (s->request.operation != FILE_CONNECT)
 		floor = stronger(floor, self_protection(s, s->request.dentry));
 	resolve(s, s->request.mount, s->request.dentry);
@@ -188,6 +192,7 @@ __noinline int judge_change(struct scratch *s)
 	verdict = stronger(verdict, floor);
 	if (!is_reported(s, verdict, cell(table, CELL_FLAGS)))
 		return PASS;
+	tag(s, table);
 	s->record.path_len = append_path(s);
 	return conclude_file(s, verdict);
 }
@@ -258,6 +263,7 @@ __noinline int judge_move(struct scratch *s)
 		verdict &= ~((verdict_t)MARK_UNTRACED << 8);
 	if (!is_reported(s, verdict, cell(table, CELL_FLAGS)))
 		return PASS;
+	tag(s, table);
 	result = conclude_file(s, verdict);
 	// EXDEV makes mv copy the directory, and each file is then judged by its new name.
 	return (__u8)(verdict >> 16) == REASON_CHANGES_RULES ? FAIL_CROSS_DEVICE : result;

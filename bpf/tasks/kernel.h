@@ -48,12 +48,14 @@ struct seqcount_spinlock {
 struct super_block {
 	unsigned long s_magic;
 	int s_stack_depth;
+	__u32 s_dev;
 };
 
 struct inode {
 	unsigned short i_mode;
 	unsigned long i_ino;
 	__u32 i_rdev;
+	__u32 i_generation;
 	struct super_block *i_sb;
 };
 
@@ -163,8 +165,33 @@ struct thread_info {
 	__u32 status;
 };
 
+struct kernfs_node {
+	__u64 id;
+};
+
+struct cgroup_subsys_state {
+	struct cgroup_subsys_state *parent;
+};
+
+struct cgroup {
+	struct cgroup_subsys_state self;
+	struct kernfs_node *kn;
+};
+
+struct css_set {
+	struct cgroup *dfl_cgrp;
+};
+
+struct bpf_iter_meta {
+	struct seq_file *seq;
+};
+
 struct task_struct {
 	struct thread_info thread_info;
+	unsigned int flags;
+	int tgid;
+	__u64 self_exec_id;
+	struct css_set *cgroups;
 	struct mm_struct *mm;
 	int exit_code;
 	struct task_struct *real_parent;

@@ -1,103 +1,11 @@
 // SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only)
-// Membership, from joining to the last exit, and the events for execs and exits.
+// The events for execs and exits. Two generations may both get here, and the first one reports.
 #pragma once
 
 #include "judge.h"
+#include "membership.h"
 
-#define MAX_CGROUP_DEPTH 32
 #define SIGNAL_GROUP_EXIT 0x4
-
-// Returns 0 if the task has joined. It can't if its sandbox has its share of tasks already.
-static __always_inline int join(__u64 task, const struct member *member, struct sandbox *sandbox)
-{
-	if (__sync_fetch_and_add(&sandbox->tasks, 1) < sandbox->max_tasks &&
-	    !bpf_map_update_elem(&members, &task, member, BPF_ANY))
-		return 0;
-	__sync_fetch_and_add(&sandbox->tasks, -1);
-	return -EAGAIN;
-}
-
-static __always_inline void leave(__u64 task)
-{
-	struct member *member = member_of(task);
-	struct sandbox *sandbox;
-
-	if (!member)
-		return;
-	sandbox = sandbox_of(member->sandbox);
-	if (!bpf_map_delete_elem(&members, &task) && sandbox)
-		__sync_fetch_and_add(&sandbox->tasks, -1);
-}
-
-// Unlike the fork tracepoint, this sees io_uring's workers, and can fail the fork.
-SEC("lsm/task_alloc")
-int task_alloc(__u64 *ctx)
-{
-	struct member *parent = current_member(), child = {};
-	struct sandbox *sandbox;
-
-	// An earlier task at this address must leave nothing behind.
-	leave(ctx[0]);
-	if (!parent)
-		return 0;
-	child.sandbox = parent->sandbox;
-	child.exec_id = parent->exec_id;
-	child.flags = parent->flags & MEMBER_BARE;
-	sandbox = sandbox_of(child.sandbox);
-	if (sandbox && !join(ctx[0], &child, sandbox))
-		return 0;
-	conclude(OP_FORK, denied_for(REASON_TOO_MANY_TASKS));
-	return -EAGAIN;
-}
-
-SEC("lsm/task_free")
-int task_free(__u64 *ctx)
-{
-	leave(ctx[0]);
-	return 0;
-}
-
-// The sandbox of the outermost registered cgroup that holds the current task, or 0.
-__noinline __u32 sandbox_by_cgroup(void)
-{
-	for (int level = 0; level < MAX_CGROUP_DEPTH; level++) {
-		__u64 id = bpf_get_current_ancestor_cgroup_id(level);
-		__u32 *sandbox;
-
-		if (!id)
-			break;
-		sandbox = bpf_map_lookup_elem(&cgroups, &id);
-		if (sandbox)
-			return *sandbox;
-	}
-	return 0;
-}
-
-// A task in a sandbox's cgroup joins as it starts a program, before that program is judged. So whatever prepares the
-// task needs no permissions, and the workload has not run an instruction.
-SEC("lsm/bprm_creds_for_exec")
-int bprm_creds_for_exec(__u64 *ctx)
-{
-	struct task_struct *task = bpf_get_current_task_btf();
-	struct member member = {};
-	struct sandbox *sandbox;
-
-	if (current_member() || !(member.sandbox = sandbox_by_cgroup()))
-		return 0;
-	sandbox = sandbox_of(member.sandbox);
-	if (!sandbox)
-		return -EPERM;
-	if (!sandbox->root_dentry) {
-		sandbox->pid_level = task->thread_pid->level;
-		sandbox->root_mount = (__u64)task->fs->root.mnt;
-		// Read back, so that the verifier takes it for a number.
-		sandbox->root_mount = mount_of(*(volatile __u64 *)&sandbox->root_mount);
-		sandbox->root_namespace = peek(mount, sandbox->root_mount, mnt_ns);
-		barrier();
-		sandbox->root_dentry = (__u64)task->fs->root.dentry;
-	}
-	return join(bpf_get_current_task(), &member, sandbox);
-}
 
 #define MAX_ARGS_BYTES (64 << 10)
 #define LONG_RECORD (sizeof(struct task_record) + 2 * PATH_BYTES + MAX_ARGS_BYTES)
@@ -146,6 +54,8 @@ __noinline int report_exec(struct scratch *s)
 	// An audited denial has been reported on its own.
 	if (table && !is_pathless(s->request.mount))
 		verdict = decision(table, match(s, table), ACCESS_EXEC);
+	if (table)
+		tag(s, table);
 	pronounce(&s->record.header, action_of(verdict) == ALLOWED ? verdict : ALLOWED);
 	s->record.header.kind = RECORD_EXEC;
 	append_directory(s);
@@ -178,14 +88,19 @@ SEC("tp_btf/sched_process_exec")
 int process_exec(__u64 *ctx)
 {
 	struct file *file = arg(struct linux_binprm *, 2)->file;
-	struct member *member = current_member();
+	struct member *member = live_member(bpf_get_current_task());
+	__u16 execs = bpf_get_current_task_btf()->self_exec_id | 1 << 15;
 	struct request request = {};
 	struct sandbox *sandbox;
 	struct scratch *s;
 	__u64 exec_id;
 
-	if (!member || !(sandbox = sandbox_of(member->sandbox)))
+	if (!member || member->reported_exec == execs || !(sandbox = sandbox_of(member->sandbox)))
 		return 0;
+	member->reported_exec = execs;
+	// A thread that joined alone has become the whole process.
+	if (!(__sync_fetch_and_or(&member->flags, MEMBER_COUNTED) & MEMBER_COUNTED))
+		__sync_fetch_and_add(&sandbox->processes, 1);
 	exec_id = __sync_fetch_and_add(&sandbox->execs, 1) + 1;
 	request.mount = (__u64)file->f_path.mnt;
 	request.dentry = (__u64)file->f_path.dentry;
@@ -209,8 +124,9 @@ int process_exit(__u64 *ctx)
 	struct signal_struct *signal = task->signal;
 	struct member *leader;
 
-	if (signal->live.counter || !(leader = member_of((__u64)task->group_leader)))
+	if (signal->live.counter || !(leader = live_member((__u64)task->group_leader)))
 		return 0;
+	uncount(leader);
 	// Two threads that end together can both see that none is left.
 	if (__sync_fetch_and_or(&leader->flags, MEMBER_EXIT_REPORTED) & MEMBER_EXIT_REPORTED)
 		return 0;

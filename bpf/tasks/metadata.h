@@ -41,7 +41,7 @@ int path_chown(__u64 *ctx)
 // while a preempted task is inside it, so the loader attaches each of these twice.
 static __always_inline int note_mount(__u64 vfsmount)
 {
-	struct member *member = current_member();
+	struct member *member = live_member(bpf_get_current_task());
 
 	if (member)
 		member->write_mount = vfsmount;

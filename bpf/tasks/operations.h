@@ -32,19 +32,21 @@ __noinline int judge_operation(__u32 operation, bool dangerous)
 {
 	struct member *member = current_member();
 	verdict_t verdict = DENIED;
+	__u32 policy_tag = 0;
 	void *table;
 
 	if (!member)
 		return 0;
 	table = table_of(member->sandbox);
 	if (table) {
+		policy_tag = cell(table, CELL_TAG);
 		verdict = cell(table, CELL_OPERATIONS + operation);
 		if (operation == OP_MOUNT)
 			verdict = stronger(verdict, because(cell(table, CELL_FIXED_MOUNTS), REASON_FIXED_MOUNTS));
 	}
 	if (dangerous)
 		verdict = stronger(verdict, denied_for(REASON_SELF_PROTECTION));
-	return conclude_operation(operation, verdict);
+	return conclude_operation(operation, verdict, policy_tag);
 }
 
 static __always_inline int operation(enum operation op, bool dangerous)
@@ -172,15 +174,24 @@ int ptrace_traceme(__u64 *ctx)
 	return member ? operation(OP_PTRACE, !in_sandbox(ctx[0], member->sandbox)) : 0;
 }
 
-// This costs every process on the host something, so it is attached only once a policy traces system calls.
+// This costs every process on the host something, so it is attached only while a policy traces system calls.
+//
+// A tracepoint runs its older program first. So in an upgrade the older reports for as long as it is attached, and
+// tells the newer so.
 SEC("tp_btf/sys_enter")
 int sys_enter(__u64 *ctx)
 {
-	struct member *member = current_member();
+	struct member *member = live_member(bpf_get_current_task());
+	struct progress *phase = own_phase();
 	struct syscall call;
+	bool traced;
 	void *table;
 
-	if (!member || !(table = table_of(member->sandbox)))
+	if (!member || !phase)
+		return 0;
+	traced = member->traced && member->traced != (__u16)(generation | 1 << 15);
+	member->traced = phase->superseded ? generation | 1 << 15 : 0;
+	if (traced || !phase->armed || !(table = table_of(member->sandbox)))
 		return 0;
 	read_syscall(&call);
 	if (call.number >= (CELL_TRACED_COMPAT - CELL_TRACED) * 64 ||
@@ -192,6 +203,7 @@ int sys_enter(__u64 *ctx)
 		__u64 args[6];
 	} out = { .record = { .header.kind = RECORD_SYSCALL, .value = call.number, .args_len = sizeof(out.args) } };
 
+	out.record.header.policy_tag = cell(table, CELL_TAG);
 	out.record.header.flags = call.compat ? RECORD_COMPAT : 0;
 	__builtin_memcpy(out.args, call.args, sizeof(out.args));
 	describe_process(&out.record);

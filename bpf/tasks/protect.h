@@ -8,56 +8,66 @@
 #define CONFIGFS_MAGIC 0x62656570
 #define FUSE_CONTROL_MAGIC 0x65735543
 
-struct protection {
-	// Tells a protected inode from a later one at its address.
-	__u64 inode_number;
-	__u64 kind; // enum protection_kind
-};
-
-// By inode address, or by number for a character device.
+// To enum protection_kind. It holds no file open, and outlasts upgrades.
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, 1024);
-	__type(key, __u64);
-	__type(value, struct protection);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, 8 * MAX_SANDBOXES);
+	__type(key, struct protected_file);
+	__type(value, __u32);
 } protected SEC(".maps");
 
-// Run by user space, to protect the file that it has open.
+// Run by user space, for a file that it has open. What stat says of a file is not always what its inode has.
 SEC("syscall")
-int protect(struct protect_request *request)
+int identify(struct identify_request *request)
 {
 	struct task_struct *task = (void *)bpf_get_current_task();
 	struct file **files = BPF_CORE_READ(task, files, fdt, fd), *file;
-	struct protection protection = { .kind = request->kind }, *old;
 	struct inode *inode;
-	__u64 key;
 
 	if (bpf_probe_read_kernel(&file, sizeof(file), files + request->fd) || !file)
 		return EBADF;
 	inode = BPF_CORE_READ(file, f_inode);
-	protection.inode_number = BPF_CORE_READ(inode, i_ino);
-	key = (BPF_CORE_READ(inode, i_mode) & S_IFMT) == S_IFCHR ? BPF_CORE_READ(inode, i_rdev) : (__u64)inode;
-	old = bpf_map_lookup_elem(&protected, &key);
-	if (old)
-		protection.kind |= old->kind;
-	return -bpf_map_update_elem(&protected, &key, &protection, BPF_ANY);
+	if ((BPF_CORE_READ(inode, i_mode) & S_IFMT) == S_IFCHR) {
+		request->file.inode = BPF_CORE_READ(inode, i_rdev);
+		return 0;
+	}
+	request->file.inode = BPF_CORE_READ(inode, i_ino);
+	request->file.device = BPF_CORE_READ(inode, i_sb, s_dev);
+	request->file.generation = BPF_CORE_READ(inode, i_generation);
+	return 0;
 }
 
-static __always_inline __u64 protection_of(__u64 dentry)
+// How a file is protected from all sandboxes, or from one.
+static __always_inline __u32 protection_from(struct protected_file *file, __u32 sandbox)
+{
+	__u32 *kind = bpf_map_lookup_elem(&protected, file), from_all = kind ? *kind : 0;
+
+	file->sandbox = sandbox;
+	kind = bpf_map_lookup_elem(&protected, file);
+	return from_all | (kind ? *kind : 0);
+}
+
+static __always_inline __u32 protection_of(__u64 dentry, __u32 sandbox)
 {
 	__u64 inode = peek(dentry, dentry, d_inode);
-	struct protection *protection = inode ? bpf_map_lookup_elem(&protected, &inode) : NULL;
+	struct protected_file file = {};
 
-	return protection && protection->inode_number == peek(inode, inode, i_ino) ? protection->kind : 0;
+	if (!inode)
+		return 0;
+	file.inode = peek(inode, inode, i_ino);
+	file.device = peek(super_block, peek(inode, inode, i_sb), s_dev);
+	file.generation = peek(inode, inode, i_generation);
+	return protection_from(&file, sandbox);
 }
 
 // A raw disk would give every file a second name, and the sensor's own devices would give a member its voice.
-static __always_inline bool is_protected_device(const struct inode *inode)
+static __always_inline bool is_protected_device(const struct inode *inode, __u32 sandbox)
 {
+	struct protected_file file = { .inode = inode->i_rdev };
 	__u32 type = inode->i_mode & S_IFMT;
-	__u64 device = inode->i_rdev;
 
-	return type == S_IFBLK || (type == S_IFCHR && bpf_map_lookup_elem(&protected, &device));
+	return type == S_IFBLK || (type == S_IFCHR && protection_from(&file, sandbox));
 }
 
 // Of procfs, a member may change only what belongs to its own sandbox's tasks. The rest is kernel settings, some of
@@ -75,7 +85,7 @@ static long ancestor_step(__u32 step, struct loop *loop)
 	struct scratch *s = loop->s;
 	__u64 dentry = s->dentry;
 
-	if (protection_of(dentry) & PROTECT_TREE)
+	if (protection_of(dentry, s->sandbox) & PROTECT_TREE)
 		return end_walk(s, REASON_SELF_PROTECTION);
 	s->dentry = peek(dentry, dentry, d_parent);
 	return s->dentry == dentry;
@@ -107,7 +117,8 @@ __noinline int is_protected(struct scratch *s)
 	case FUSE_CONTROL_MAGIC:
 		return true;
 	}
-	if ((s->request.operation == FILE_RENAME || s->request.operation == FILE_REMOVE) && protection_of(s->dentry))
+	if ((s->request.operation == FILE_RENAME || s->request.operation == FILE_REMOVE) &&
+	    protection_of(s->dentry, s->sandbox))
 		return true;
 	s->failure = 0;
 	bpf_loop(PATH_BYTES, ancestor_step, &loop, 0);

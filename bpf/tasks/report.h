@@ -22,7 +22,7 @@ static __always_inline __u32 pid_at(__u64 task, __u32 level)
 __noinline int describe_process(struct task_record *record)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	struct member *member = current_member();
+	struct member *member = member_of(bpf_get_current_task());
 	struct sandbox *sandbox;
 	__u64 ids = bpf_get_current_uid_gid();
 
@@ -40,12 +40,13 @@ __noinline int describe_process(struct task_record *record)
 }
 
 // Carries out and reports a verdict on an operation that has no path. Returns the hook's result.
-__noinline int conclude_operation(__u32 operation, verdict_t verdict)
+__noinline int conclude_operation(__u32 operation, verdict_t verdict, __u32 policy_tag)
 {
 	struct task_record record = { .header.kind = RECORD_OPERATION, .value = operation };
 
 	if (action_of(verdict) == ALLOWED)
 		return 0;
+	record.header.policy_tag = policy_tag;
 	pronounce(&record.header, verdict);
 	describe_process(&record);
 	emit(&record.header, sizeof(record));
@@ -62,7 +63,7 @@ static __always_inline int hook_result(int blocked)
 
 static __always_inline int conclude(enum operation operation, verdict_t verdict)
 {
-	return hook_result(conclude_operation(operation, verdict));
+	return hook_result(conclude_operation(operation, verdict, 0));
 }
 
 static __always_inline int refuse(enum operation operation)

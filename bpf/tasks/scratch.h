@@ -34,6 +34,7 @@ enum request_flag {
 	REQUEST_HAS_ARGV = 1 << 6,
 	// Report only an enforced denial: another hook reports the operation if it goes ahead.
 	REQUEST_SILENT = 1 << 7,
+	REQUEST_MAKES_DEVICE = 1 << 8,
 };
 
 // Loops keep their variables here. On the stack the 6.12 verifier would follow every value that they take, and not
@@ -42,7 +43,11 @@ struct scratch {
 	__u32 busy;
 	__u32 sandbox;
 	struct request request;
-	struct sandbox root;
+	struct {
+		__u64 root_mount;
+		__u64 root_dentry;
+		__u64 root_namespace;
+	} root;
 	// The walk's place, and why it failed (enum reason) or 0.
 	__u64 mount;
 	__u64 dentry;
@@ -134,9 +139,16 @@ static __always_inline struct scratch *begin(const struct member *member, const 
 	s->root.root_namespace = sandbox->root_namespace;
 	s->text_len = 0;
 	s->record.header.flags = 0;
+	s->record.header.policy_tag = 0;
 	s->record.other_len = 0;
 	s->record.args_len = 0;
 	return s;
+}
+
+// Marks the record with the table that decided.
+static __always_inline void tag(struct scratch *s, void *table)
+{
+	s->record.header.policy_tag = cell(table, CELL_TAG);
 }
 
 static __always_inline void release(struct scratch *s)

@@ -4,6 +4,7 @@
 
 #include "events.h"
 #include "kernel.h"
+#include "shared.h"
 
 // An LSM program's arguments come as an array of numbers. The verifier knows their real types.
 #define arg(type, n) ((type)ctx[n])
@@ -24,11 +25,30 @@ enum member_flag {
 	MEMBER_EXIT_REPORTED = 1 << 1,
 	// The task's last request to create a file was reported as it was made.
 	MEMBER_CREATE_REPORTED = 1 << 2,
+	// The task's process is among its sandbox's processes. The leader's flag is the one that counts.
+	MEMBER_COUNTED = 1 << 3,
+	// The task was born a member, and a process of its own.
+	MEMBER_FORKED = 1 << 4,
 };
 
+// The generation of a member that no program judges any more.
+#define RETIRED 0xffffffff
+
+// The maps in this file outlast upgrades, so their layouts are fixed.
 struct member {
-	__u32 sandbox;
+	union {
+		struct {
+			__u32 sandbox;
+			// The newest programs that have judged the task.
+			__u32 generation;
+		};
+		__u64 standing;
+	};
 	__u32 flags;
+	// The kernel's count of the task's execs, at the last one reported.
+	__u16 reported_exec;
+	// A superseded tracer has reported the task's present system call.
+	__u16 traced;
 	__u64 exec_id;
 	// The mount that the task last asked to write to, for hooks that get only a dentry.
 	__u64 write_mount;
@@ -52,13 +72,13 @@ struct {
 	__type(value, struct sandbox);
 } sandboxes SEC(".maps");
 
-// From a cgroup's ID to the sandbox that its tasks join when they exec.
+// From a cgroup to its sandbox; and from a process, while that is being taken in. See enum scope_kind.
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, MAX_SANDBOXES);
+	__uint(max_entries, 2 * MAX_SANDBOXES);
 	__type(key, __u64);
 	__type(value, __u32);
-} cgroups SEC(".maps");
+} scopes SEC(".maps");
 
 struct table {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
@@ -68,22 +88,64 @@ struct table {
 	__uint(value_size, sizeof(__u64));
 };
 
-// A decision reads its sandbox's entry once, so it sees the old table or the new one, never a mix.
+#define TABLE_SLOTS (2 * MAX_SANDBOXES)
+
+// A decision reads its sandbox's entry once, so it sees the old table or the new one, never a mix. User space picks
+// numbers that don't collide here. A hash would hand a replaced entry to another sandbox while it may still be read.
 struct {
-	__uint(type, BPF_MAP_TYPE_HASH_OF_MAPS);
-	__uint(max_entries, MAX_SANDBOXES);
+	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
+	__uint(max_entries, TABLE_SLOTS);
 	__type(key, __u32);
 	__array(values, struct table);
 } tables SEC(".maps");
+
+// Each load of the programs is a generation, with a greater number than any before and a phase of its own.
+const volatile __u32 generation;
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct progress);
+} phase SEC(".maps");
+
+static __always_inline struct progress *own_phase(void)
+{
+	__u32 zero = 0;
+
+	return bpf_map_lookup_elem(&phase, &zero);
+}
 
 static __always_inline struct member *member_of(__u64 task)
 {
 	return bpf_map_lookup_elem(&members, &task);
 }
 
+// For work that two generations may both do.
+static __always_inline struct member *live_member(__u64 task)
+{
+	struct member *member = member_of(task);
+
+	return member && member->generation != RETIRED ? member : NULL;
+}
+
+// The current task, if it is a member and these programs are the ones to judge it.
+//
+// An upgrade has two generations on each hook for a while, and the kernel runs the newer LSM program first. Once
+// armed, that takes over each task that it meets, and the older passes over those. So exactly one judges each call,
+// which a switch for all tasks couldn't ensure: it might flip between the two.
 static __always_inline struct member *current_member(void)
 {
-	return member_of(bpf_get_current_task());
+	struct member *member = member_of(bpf_get_current_task());
+	struct progress *phase;
+	__u32 last;
+
+	if (!member || (last = member->generation) == generation)
+		return member;
+	if (last > generation || !(phase = own_phase()) || !phase->armed)
+		return NULL;
+	__sync_val_compare_and_swap(&member->generation, last, generation);
+	return member;
 }
 
 static __always_inline bool in_sandbox(__u64 task, __u32 sandbox)
@@ -100,5 +162,7 @@ static __always_inline struct sandbox *sandbox_of(__u32 number)
 
 static __always_inline void *table_of(__u32 number)
 {
-	return bpf_map_lookup_elem(&tables, &number);
+	__u32 slot = number % TABLE_SLOTS;
+
+	return bpf_map_lookup_elem(&tables, &slot);
 }

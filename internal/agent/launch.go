@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/palisade-sandbox/palisade/api"
+	"github.com/palisade-sandbox/palisade/enforcer"
 	"github.com/palisade-sandbox/palisade/internal/resolve"
 	"github.com/palisade-sandbox/palisade/internal/table"
 	"github.com/palisade-sandbox/palisade/vmm"
@@ -130,7 +131,7 @@ func (s *sandbox) confine(ctx context.Context) error {
 	if s.spec.Machine.Boundary == vmm.VM {
 		return s.guest.Enforce(ctx, compiled, table.ProcessLimit{})
 	}
-	if err := s.kernel.Confine(string(s.footprint.workload()), compiled); err != nil {
+	if err := s.kernel.Confine(enforcer.Scope{Cgroup: string(s.footprint.workload())}, compiled); err != nil {
 		return err
 	}
 	for _, path := range s.host.protected {

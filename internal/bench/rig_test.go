@@ -76,7 +76,7 @@ func (r *rig) added(t testing.TB, s scenario, count int) float64 {
 	sandbox, err := r.enforcer.NewSandbox()
 	must(t, err)
 	inside := newCgroup(t)
-	must(t, sandbox.Confine(inside, table))
+	must(t, sandbox.Confine(enforcer.Scope{Cgroup: inside}, table))
 
 	measured := inside
 	if s.outside {

@@ -74,19 +74,6 @@ const (
 	EventsOperationOP_FILE           EventsOperation = 38
 )
 
-type EventsProtectRequest struct {
-	_    structs.HostLayout
-	Fd   uint32
-	Kind uint32
-}
-
-type EventsProtectionKind uint32
-
-const (
-	EventsProtectionKindPROTECT_TREE EventsProtectionKind = 1
-	EventsProtectionKindPROTECT_NAME EventsProtectionKind = 2
-)
-
 type EventsReason uint32
 
 const (
@@ -171,6 +158,7 @@ const (
 	EventsTableCellCELL_FIXED_MOUNTS  EventsTableCell = 4
 	EventsTableCellCELL_UNRESOLVED    EventsTableCell = 5
 	EventsTableCellCELL_OPERATIONS    EventsTableCell = 8
+	EventsTableCellCELL_TAG           EventsTableCell = 39
 	EventsTableCellCELL_TRACED        EventsTableCell = 40
 	EventsTableCellCELL_TRACED_COMPAT EventsTableCell = 56
 	EventsTableCellCELL_HEADER_END    EventsTableCell = 72
@@ -216,21 +204,19 @@ type EventsTaskRecord struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	EventsMapCounts             = "counts"
-	EventsMapEvents             = "events"
-	EventsVarActionType         = "action_type"
-	EventsVarFileOperationType  = "file_operation_type"
-	EventsVarOperationType      = "operation_type"
-	EventsVarProtectRequestType = "protect_request_type"
-	EventsVarProtectionKindType = "protection_kind_type"
-	EventsVarReasonType         = "reason_type"
-	EventsVarRecordFlagType     = "record_flag_type"
-	EventsVarRecordKindType     = "record_kind_type"
-	EventsVarTableAccessType    = "table_access_type"
-	EventsVarTableCellType      = "table_cell_type"
-	EventsVarTableFlagType      = "table_flag_type"
-	EventsVarTableMarkType      = "table_mark_type"
-	EventsVarTaskRecordType     = "task_record_type"
+	EventsMapCounts            = "counts"
+	EventsMapEvents            = "events"
+	EventsVarActionType        = "action_type"
+	EventsVarFileOperationType = "file_operation_type"
+	EventsVarOperationType     = "operation_type"
+	EventsVarReasonType        = "reason_type"
+	EventsVarRecordFlagType    = "record_flag_type"
+	EventsVarRecordKindType    = "record_kind_type"
+	EventsVarTableAccessType   = "table_access_type"
+	EventsVarTableCellType     = "table_cell_type"
+	EventsVarTableFlagType     = "table_flag_type"
+	EventsVarTableMarkType     = "table_mark_type"
+	EventsVarTaskRecordType    = "task_record_type"
 )
 
 // LoadEvents returns the embedded CollectionSpec for Events.
@@ -289,19 +275,17 @@ type EventsMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type EventsVariableSpecs struct {
-	ActionType         *ebpf.VariableSpec `ebpf:"action_type"`
-	FileOperationType  *ebpf.VariableSpec `ebpf:"file_operation_type"`
-	OperationType      *ebpf.VariableSpec `ebpf:"operation_type"`
-	ProtectRequestType *ebpf.VariableSpec `ebpf:"protect_request_type"`
-	ProtectionKindType *ebpf.VariableSpec `ebpf:"protection_kind_type"`
-	ReasonType         *ebpf.VariableSpec `ebpf:"reason_type"`
-	RecordFlagType     *ebpf.VariableSpec `ebpf:"record_flag_type"`
-	RecordKindType     *ebpf.VariableSpec `ebpf:"record_kind_type"`
-	TableAccessType    *ebpf.VariableSpec `ebpf:"table_access_type"`
-	TableCellType      *ebpf.VariableSpec `ebpf:"table_cell_type"`
-	TableFlagType      *ebpf.VariableSpec `ebpf:"table_flag_type"`
-	TableMarkType      *ebpf.VariableSpec `ebpf:"table_mark_type"`
-	TaskRecordType     *ebpf.VariableSpec `ebpf:"task_record_type"`
+	ActionType        *ebpf.VariableSpec `ebpf:"action_type"`
+	FileOperationType *ebpf.VariableSpec `ebpf:"file_operation_type"`
+	OperationType     *ebpf.VariableSpec `ebpf:"operation_type"`
+	ReasonType        *ebpf.VariableSpec `ebpf:"reason_type"`
+	RecordFlagType    *ebpf.VariableSpec `ebpf:"record_flag_type"`
+	RecordKindType    *ebpf.VariableSpec `ebpf:"record_kind_type"`
+	TableAccessType   *ebpf.VariableSpec `ebpf:"table_access_type"`
+	TableCellType     *ebpf.VariableSpec `ebpf:"table_cell_type"`
+	TableFlagType     *ebpf.VariableSpec `ebpf:"table_flag_type"`
+	TableMarkType     *ebpf.VariableSpec `ebpf:"table_mark_type"`
+	TaskRecordType    *ebpf.VariableSpec `ebpf:"task_record_type"`
 }
 
 // EventsObjects contains all objects after they have been loaded into the kernel.
@@ -339,19 +323,17 @@ func (m *EventsMaps) Close() error {
 //
 // It can be passed to LoadEventsObjects or ebpf.CollectionSpec.LoadAndAssign.
 type EventsVariables struct {
-	ActionType         *ebpf.Variable `ebpf:"action_type"`
-	FileOperationType  *ebpf.Variable `ebpf:"file_operation_type"`
-	OperationType      *ebpf.Variable `ebpf:"operation_type"`
-	ProtectRequestType *ebpf.Variable `ebpf:"protect_request_type"`
-	ProtectionKindType *ebpf.Variable `ebpf:"protection_kind_type"`
-	ReasonType         *ebpf.Variable `ebpf:"reason_type"`
-	RecordFlagType     *ebpf.Variable `ebpf:"record_flag_type"`
-	RecordKindType     *ebpf.Variable `ebpf:"record_kind_type"`
-	TableAccessType    *ebpf.Variable `ebpf:"table_access_type"`
-	TableCellType      *ebpf.Variable `ebpf:"table_cell_type"`
-	TableFlagType      *ebpf.Variable `ebpf:"table_flag_type"`
-	TableMarkType      *ebpf.Variable `ebpf:"table_mark_type"`
-	TaskRecordType     *ebpf.Variable `ebpf:"task_record_type"`
+	ActionType        *ebpf.Variable `ebpf:"action_type"`
+	FileOperationType *ebpf.Variable `ebpf:"file_operation_type"`
+	OperationType     *ebpf.Variable `ebpf:"operation_type"`
+	ReasonType        *ebpf.Variable `ebpf:"reason_type"`
+	RecordFlagType    *ebpf.Variable `ebpf:"record_flag_type"`
+	RecordKindType    *ebpf.Variable `ebpf:"record_kind_type"`
+	TableAccessType   *ebpf.Variable `ebpf:"table_access_type"`
+	TableCellType     *ebpf.Variable `ebpf:"table_cell_type"`
+	TableFlagType     *ebpf.Variable `ebpf:"table_flag_type"`
+	TableMarkType     *ebpf.Variable `ebpf:"table_mark_type"`
+	TaskRecordType    *ebpf.Variable `ebpf:"task_record_type"`
 }
 
 // EventsPrograms contains all programs after they have been loaded into the kernel.

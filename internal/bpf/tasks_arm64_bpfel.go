@@ -13,28 +13,115 @@ import (
 	"github.com/cilium/ebpf"
 )
 
+type TasksIdentifyRequest struct {
+	_    structs.HostLayout
+	Fd   uint64
+	File TasksProtectedFile
+}
+
+type TasksListedMember struct {
+	_       structs.HostLayout
+	Sandbox uint32
+	Pid     uint32
+}
+
+type TasksObstacle uint32
+
+const (
+	TasksObstacleOBSTACLE_NONE          TasksObstacle = 0
+	TasksObstacleOBSTACLE_OTHER_SANDBOX TasksObstacle = 1
+	TasksObstacleOBSTACLE_SELF          TasksObstacle = 2
+	TasksObstacleOBSTACLE_INIT          TasksObstacle = 3
+	TasksObstacleOBSTACLE_NO_ROOM       TasksObstacle = 4
+)
+
+type TasksProcessLimit struct {
+	_           structs.HostLayout
+	RaisedUntil uint64
+	Max         uint32
+	Raised      uint32
+	Audited     uint64
+}
+
+type TasksProgress struct {
+	_          structs.HostLayout
+	Armed      uint32
+	Superseded uint32
+	Hooks      uint32
+}
+
+type TasksProtectedFile struct {
+	_          structs.HostLayout
+	Inode      uint64
+	Device     uint32
+	Generation uint32
+	Sandbox    uint64
+}
+
+type TasksProtectionKind uint32
+
+const (
+	TasksProtectionKindPROTECT_TREE TasksProtectionKind = 1
+	TasksProtectionKindPROTECT_NAME TasksProtectionKind = 2
+)
+
 type TasksSandbox struct {
 	_             structs.HostLayout
 	RootMount     uint64
 	RootDentry    uint64
 	RootNamespace uint64
 	Execs         uint64
-	Tasks         uint64
+	Tasks         int64
+	Processes     int64
+	Seeded        uint64
+	Scope         uint64
 	MaxTasks      uint32
 	PidLevel      uint32
+	State         uint32
+	Obstacle      uint32
+	ObstaclePid   uint32
+	Spared        uint32
+	RootGiven     uint32
+	Reserved      uint32
 }
+
+type TasksSandboxRequest struct {
+	_           structs.HostLayout
+	Sandbox     uint32
+	State       uint32
+	SpareCaller uint32
+}
+
+type TasksSandboxState uint32
+
+const (
+	TasksSandboxStateSANDBOX_CHECKING TasksSandboxState = 0
+	TasksSandboxStateSANDBOX_SEEDING  TasksSandboxState = 1
+	TasksSandboxStateSANDBOX_ACTIVE   TasksSandboxState = 2
+	TasksSandboxStateSANDBOX_LEAVING  TasksSandboxState = 3
+)
+
+type TasksScopeKind uint32
+
+const (
+	TasksScopeKindSCOPE_CGROUP  TasksScopeKind = 0
+	TasksScopeKindSCOPE_PROCESS TasksScopeKind = 1
+	TasksScopeKindSCOPE_ROOT    TasksScopeKind = 2
+)
 
 // Names of all BPF objects in the ELF.
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	TasksMapBinders                = "binders"
-	TasksMapCgroups                = "cgroups"
 	TasksMapCounts                 = "counts"
 	TasksMapEvents                 = "events"
+	TasksMapLimits                 = "limits"
 	TasksMapMembers                = "members"
+	TasksMapPhase                  = "phase"
 	TasksMapProtected              = "protected"
 	TasksMapSandboxes              = "sandboxes"
+	TasksMapScopes                 = "scopes"
 	TasksMapSlots                  = "slots"
 	TasksMapSpareSlots             = "spare_slots"
 	TasksMapTables                 = "tables"
@@ -43,6 +130,7 @@ const (
 	TasksProgBprmCommittedCreds    = "bprm_committed_creds"
 	TasksProgBprmCredsForExec      = "bprm_creds_for_exec"
 	TasksProgCapable               = "capable"
+	TasksProgDismiss               = "dismiss"
 	TasksProgFileFcntl             = "file_fcntl"
 	TasksProgFileIoctl             = "file_ioctl"
 	TasksProgFileIoctlCompat       = "file_ioctl_compat"
@@ -50,6 +138,7 @@ const (
 	TasksProgFileOpen              = "file_open"
 	TasksProgFileReceive           = "file_receive"
 	TasksProgFileTruncate          = "file_truncate"
+	TasksProgIdentify              = "identify"
 	TasksProgInodeInitSecurityAnon = "inode_init_security_anon"
 	TasksProgInodeRemoveAcl        = "inode_remove_acl"
 	TasksProgInodeRemovexattr      = "inode_removexattr"
@@ -58,6 +147,7 @@ const (
 	TasksProgInodeSetxattr         = "inode_setxattr"
 	TasksProgKernelLoadData        = "kernel_load_data"
 	TasksProgKernelReadFile        = "kernel_read_file"
+	TasksProgListMembers           = "list_members"
 	TasksProgLockedDown            = "locked_down"
 	TasksProgMmapFile              = "mmap_file"
 	TasksProgMntWantWrite          = "mnt_want_write"
@@ -78,19 +168,21 @@ const (
 	TasksProgPerfEventOpen         = "perf_event_open"
 	TasksProgProcessExec           = "process_exec"
 	TasksProgProcessExit           = "process_exit"
-	TasksProgProtect               = "protect"
 	TasksProgPtraceAccessCheck     = "ptrace_access_check"
 	TasksProgPtraceTraceme         = "ptrace_traceme"
 	TasksProgSbMount               = "sb_mount"
 	TasksProgSbPivotroot           = "sb_pivotroot"
 	TasksProgSbRemount             = "sb_remount"
 	TasksProgSbUmount              = "sb_umount"
+	TasksProgSeed                  = "seed"
+	TasksProgSetState              = "set_state"
 	TasksProgSocketBind            = "socket_bind"
 	TasksProgSocketCreate          = "socket_create"
 	TasksProgSysEnter              = "sys_enter"
 	TasksProgTaskAlloc             = "task_alloc"
 	TasksProgTaskFree              = "task_free"
 	TasksProgTaskKill              = "task_kill"
+	TasksProgTaskNewtask           = "task_newtask"
 	TasksProgTaskSetioprio         = "task_setioprio"
 	TasksProgTaskSetnice           = "task_setnice"
 	TasksProgTaskSetrlimit         = "task_setrlimit"
@@ -99,6 +191,12 @@ const (
 	TasksProgUnixStreamConnect     = "unix_stream_connect"
 	TasksProgUsernsCreate          = "userns_create"
 	TasksVarDirectLoads            = "direct_loads"
+	TasksVarGeneration             = "generation"
+	TasksVarListedMemberType       = "listed_member_type"
+	TasksVarObstacleType           = "obstacle_type"
+	TasksVarProtectionKindType     = "protection_kind_type"
+	TasksVarSandboxStateType       = "sandbox_state_type"
+	TasksVarScopeKindType          = "scope_kind_type"
 	TasksVarSetattrHasIdmap        = "setattr_has_idmap"
 	TasksVarSlotCount              = "slot_count"
 )
@@ -150,6 +248,7 @@ type TasksProgramSpecs struct {
 	BprmCommittedCreds    *ebpf.ProgramSpec `ebpf:"bprm_committed_creds"`
 	BprmCredsForExec      *ebpf.ProgramSpec `ebpf:"bprm_creds_for_exec"`
 	Capable               *ebpf.ProgramSpec `ebpf:"capable"`
+	Dismiss               *ebpf.ProgramSpec `ebpf:"dismiss"`
 	FileFcntl             *ebpf.ProgramSpec `ebpf:"file_fcntl"`
 	FileIoctl             *ebpf.ProgramSpec `ebpf:"file_ioctl"`
 	FileIoctlCompat       *ebpf.ProgramSpec `ebpf:"file_ioctl_compat"`
@@ -157,6 +256,7 @@ type TasksProgramSpecs struct {
 	FileOpen              *ebpf.ProgramSpec `ebpf:"file_open"`
 	FileReceive           *ebpf.ProgramSpec `ebpf:"file_receive"`
 	FileTruncate          *ebpf.ProgramSpec `ebpf:"file_truncate"`
+	Identify              *ebpf.ProgramSpec `ebpf:"identify"`
 	InodeInitSecurityAnon *ebpf.ProgramSpec `ebpf:"inode_init_security_anon"`
 	InodeRemoveAcl        *ebpf.ProgramSpec `ebpf:"inode_remove_acl"`
 	InodeRemovexattr      *ebpf.ProgramSpec `ebpf:"inode_removexattr"`
@@ -165,6 +265,7 @@ type TasksProgramSpecs struct {
 	InodeSetxattr         *ebpf.ProgramSpec `ebpf:"inode_setxattr"`
 	KernelLoadData        *ebpf.ProgramSpec `ebpf:"kernel_load_data"`
 	KernelReadFile        *ebpf.ProgramSpec `ebpf:"kernel_read_file"`
+	ListMembers           *ebpf.ProgramSpec `ebpf:"list_members"`
 	LockedDown            *ebpf.ProgramSpec `ebpf:"locked_down"`
 	MmapFile              *ebpf.ProgramSpec `ebpf:"mmap_file"`
 	MntWantWrite          *ebpf.ProgramSpec `ebpf:"mnt_want_write"`
@@ -185,19 +286,21 @@ type TasksProgramSpecs struct {
 	PerfEventOpen         *ebpf.ProgramSpec `ebpf:"perf_event_open"`
 	ProcessExec           *ebpf.ProgramSpec `ebpf:"process_exec"`
 	ProcessExit           *ebpf.ProgramSpec `ebpf:"process_exit"`
-	Protect               *ebpf.ProgramSpec `ebpf:"protect"`
 	PtraceAccessCheck     *ebpf.ProgramSpec `ebpf:"ptrace_access_check"`
 	PtraceTraceme         *ebpf.ProgramSpec `ebpf:"ptrace_traceme"`
 	SbMount               *ebpf.ProgramSpec `ebpf:"sb_mount"`
 	SbPivotroot           *ebpf.ProgramSpec `ebpf:"sb_pivotroot"`
 	SbRemount             *ebpf.ProgramSpec `ebpf:"sb_remount"`
 	SbUmount              *ebpf.ProgramSpec `ebpf:"sb_umount"`
+	Seed                  *ebpf.ProgramSpec `ebpf:"seed"`
+	SetState              *ebpf.ProgramSpec `ebpf:"set_state"`
 	SocketBind            *ebpf.ProgramSpec `ebpf:"socket_bind"`
 	SocketCreate          *ebpf.ProgramSpec `ebpf:"socket_create"`
 	SysEnter              *ebpf.ProgramSpec `ebpf:"sys_enter"`
 	TaskAlloc             *ebpf.ProgramSpec `ebpf:"task_alloc"`
 	TaskFree              *ebpf.ProgramSpec `ebpf:"task_free"`
 	TaskKill              *ebpf.ProgramSpec `ebpf:"task_kill"`
+	TaskNewtask           *ebpf.ProgramSpec `ebpf:"task_newtask"`
 	TaskSetioprio         *ebpf.ProgramSpec `ebpf:"task_setioprio"`
 	TaskSetnice           *ebpf.ProgramSpec `ebpf:"task_setnice"`
 	TaskSetrlimit         *ebpf.ProgramSpec `ebpf:"task_setrlimit"`
@@ -212,12 +315,14 @@ type TasksProgramSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type TasksMapSpecs struct {
 	Binders    *ebpf.MapSpec `ebpf:"binders"`
-	Cgroups    *ebpf.MapSpec `ebpf:"cgroups"`
 	Counts     *ebpf.MapSpec `ebpf:"counts"`
 	Events     *ebpf.MapSpec `ebpf:"events"`
+	Limits     *ebpf.MapSpec `ebpf:"limits"`
 	Members    *ebpf.MapSpec `ebpf:"members"`
+	Phase      *ebpf.MapSpec `ebpf:"phase"`
 	Protected  *ebpf.MapSpec `ebpf:"protected"`
 	Sandboxes  *ebpf.MapSpec `ebpf:"sandboxes"`
+	Scopes     *ebpf.MapSpec `ebpf:"scopes"`
 	Slots      *ebpf.MapSpec `ebpf:"slots"`
 	SpareSlots *ebpf.MapSpec `ebpf:"spare_slots"`
 	Tables     *ebpf.MapSpec `ebpf:"tables"`
@@ -227,9 +332,15 @@ type TasksMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type TasksVariableSpecs struct {
-	DirectLoads     *ebpf.VariableSpec `ebpf:"direct_loads"`
-	SetattrHasIdmap *ebpf.VariableSpec `ebpf:"setattr_has_idmap"`
-	SlotCount       *ebpf.VariableSpec `ebpf:"slot_count"`
+	DirectLoads        *ebpf.VariableSpec `ebpf:"direct_loads"`
+	Generation         *ebpf.VariableSpec `ebpf:"generation"`
+	ListedMemberType   *ebpf.VariableSpec `ebpf:"listed_member_type"`
+	ObstacleType       *ebpf.VariableSpec `ebpf:"obstacle_type"`
+	ProtectionKindType *ebpf.VariableSpec `ebpf:"protection_kind_type"`
+	SandboxStateType   *ebpf.VariableSpec `ebpf:"sandbox_state_type"`
+	ScopeKindType      *ebpf.VariableSpec `ebpf:"scope_kind_type"`
+	SetattrHasIdmap    *ebpf.VariableSpec `ebpf:"setattr_has_idmap"`
+	SlotCount          *ebpf.VariableSpec `ebpf:"slot_count"`
 }
 
 // TasksObjects contains all objects after they have been loaded into the kernel.
@@ -253,12 +364,14 @@ func (o *TasksObjects) Close() error {
 // It can be passed to LoadTasksObjects or ebpf.CollectionSpec.LoadAndAssign.
 type TasksMaps struct {
 	Binders    *ebpf.Map `ebpf:"binders"`
-	Cgroups    *ebpf.Map `ebpf:"cgroups"`
 	Counts     *ebpf.Map `ebpf:"counts"`
 	Events     *ebpf.Map `ebpf:"events"`
+	Limits     *ebpf.Map `ebpf:"limits"`
 	Members    *ebpf.Map `ebpf:"members"`
+	Phase      *ebpf.Map `ebpf:"phase"`
 	Protected  *ebpf.Map `ebpf:"protected"`
 	Sandboxes  *ebpf.Map `ebpf:"sandboxes"`
+	Scopes     *ebpf.Map `ebpf:"scopes"`
 	Slots      *ebpf.Map `ebpf:"slots"`
 	SpareSlots *ebpf.Map `ebpf:"spare_slots"`
 	Tables     *ebpf.Map `ebpf:"tables"`
@@ -267,12 +380,14 @@ type TasksMaps struct {
 func (m *TasksMaps) Close() error {
 	return _TasksClose(
 		m.Binders,
-		m.Cgroups,
 		m.Counts,
 		m.Events,
+		m.Limits,
 		m.Members,
+		m.Phase,
 		m.Protected,
 		m.Sandboxes,
+		m.Scopes,
 		m.Slots,
 		m.SpareSlots,
 		m.Tables,
@@ -283,9 +398,15 @@ func (m *TasksMaps) Close() error {
 //
 // It can be passed to LoadTasksObjects or ebpf.CollectionSpec.LoadAndAssign.
 type TasksVariables struct {
-	DirectLoads     *ebpf.Variable `ebpf:"direct_loads"`
-	SetattrHasIdmap *ebpf.Variable `ebpf:"setattr_has_idmap"`
-	SlotCount       *ebpf.Variable `ebpf:"slot_count"`
+	DirectLoads        *ebpf.Variable `ebpf:"direct_loads"`
+	Generation         *ebpf.Variable `ebpf:"generation"`
+	ListedMemberType   *ebpf.Variable `ebpf:"listed_member_type"`
+	ObstacleType       *ebpf.Variable `ebpf:"obstacle_type"`
+	ProtectionKindType *ebpf.Variable `ebpf:"protection_kind_type"`
+	SandboxStateType   *ebpf.Variable `ebpf:"sandbox_state_type"`
+	ScopeKindType      *ebpf.Variable `ebpf:"scope_kind_type"`
+	SetattrHasIdmap    *ebpf.Variable `ebpf:"setattr_has_idmap"`
+	SlotCount          *ebpf.Variable `ebpf:"slot_count"`
 }
 
 // TasksPrograms contains all programs after they have been loaded into the kernel.
@@ -297,6 +418,7 @@ type TasksPrograms struct {
 	BprmCommittedCreds    *ebpf.Program `ebpf:"bprm_committed_creds"`
 	BprmCredsForExec      *ebpf.Program `ebpf:"bprm_creds_for_exec"`
 	Capable               *ebpf.Program `ebpf:"capable"`
+	Dismiss               *ebpf.Program `ebpf:"dismiss"`
 	FileFcntl             *ebpf.Program `ebpf:"file_fcntl"`
 	FileIoctl             *ebpf.Program `ebpf:"file_ioctl"`
 	FileIoctlCompat       *ebpf.Program `ebpf:"file_ioctl_compat"`
@@ -304,6 +426,7 @@ type TasksPrograms struct {
 	FileOpen              *ebpf.Program `ebpf:"file_open"`
 	FileReceive           *ebpf.Program `ebpf:"file_receive"`
 	FileTruncate          *ebpf.Program `ebpf:"file_truncate"`
+	Identify              *ebpf.Program `ebpf:"identify"`
 	InodeInitSecurityAnon *ebpf.Program `ebpf:"inode_init_security_anon"`
 	InodeRemoveAcl        *ebpf.Program `ebpf:"inode_remove_acl"`
 	InodeRemovexattr      *ebpf.Program `ebpf:"inode_removexattr"`
@@ -312,6 +435,7 @@ type TasksPrograms struct {
 	InodeSetxattr         *ebpf.Program `ebpf:"inode_setxattr"`
 	KernelLoadData        *ebpf.Program `ebpf:"kernel_load_data"`
 	KernelReadFile        *ebpf.Program `ebpf:"kernel_read_file"`
+	ListMembers           *ebpf.Program `ebpf:"list_members"`
 	LockedDown            *ebpf.Program `ebpf:"locked_down"`
 	MmapFile              *ebpf.Program `ebpf:"mmap_file"`
 	MntWantWrite          *ebpf.Program `ebpf:"mnt_want_write"`
@@ -332,19 +456,21 @@ type TasksPrograms struct {
 	PerfEventOpen         *ebpf.Program `ebpf:"perf_event_open"`
 	ProcessExec           *ebpf.Program `ebpf:"process_exec"`
 	ProcessExit           *ebpf.Program `ebpf:"process_exit"`
-	Protect               *ebpf.Program `ebpf:"protect"`
 	PtraceAccessCheck     *ebpf.Program `ebpf:"ptrace_access_check"`
 	PtraceTraceme         *ebpf.Program `ebpf:"ptrace_traceme"`
 	SbMount               *ebpf.Program `ebpf:"sb_mount"`
 	SbPivotroot           *ebpf.Program `ebpf:"sb_pivotroot"`
 	SbRemount             *ebpf.Program `ebpf:"sb_remount"`
 	SbUmount              *ebpf.Program `ebpf:"sb_umount"`
+	Seed                  *ebpf.Program `ebpf:"seed"`
+	SetState              *ebpf.Program `ebpf:"set_state"`
 	SocketBind            *ebpf.Program `ebpf:"socket_bind"`
 	SocketCreate          *ebpf.Program `ebpf:"socket_create"`
 	SysEnter              *ebpf.Program `ebpf:"sys_enter"`
 	TaskAlloc             *ebpf.Program `ebpf:"task_alloc"`
 	TaskFree              *ebpf.Program `ebpf:"task_free"`
 	TaskKill              *ebpf.Program `ebpf:"task_kill"`
+	TaskNewtask           *ebpf.Program `ebpf:"task_newtask"`
 	TaskSetioprio         *ebpf.Program `ebpf:"task_setioprio"`
 	TaskSetnice           *ebpf.Program `ebpf:"task_setnice"`
 	TaskSetrlimit         *ebpf.Program `ebpf:"task_setrlimit"`
@@ -361,6 +487,7 @@ func (p *TasksPrograms) Close() error {
 		p.BprmCommittedCreds,
 		p.BprmCredsForExec,
 		p.Capable,
+		p.Dismiss,
 		p.FileFcntl,
 		p.FileIoctl,
 		p.FileIoctlCompat,
@@ -368,6 +495,7 @@ func (p *TasksPrograms) Close() error {
 		p.FileOpen,
 		p.FileReceive,
 		p.FileTruncate,
+		p.Identify,
 		p.InodeInitSecurityAnon,
 		p.InodeRemoveAcl,
 		p.InodeRemovexattr,
@@ -376,6 +504,7 @@ func (p *TasksPrograms) Close() error {
 		p.InodeSetxattr,
 		p.KernelLoadData,
 		p.KernelReadFile,
+		p.ListMembers,
 		p.LockedDown,
 		p.MmapFile,
 		p.MntWantWrite,
@@ -396,19 +525,21 @@ func (p *TasksPrograms) Close() error {
 		p.PerfEventOpen,
 		p.ProcessExec,
 		p.ProcessExit,
-		p.Protect,
 		p.PtraceAccessCheck,
 		p.PtraceTraceme,
 		p.SbMount,
 		p.SbPivotroot,
 		p.SbRemount,
 		p.SbUmount,
+		p.Seed,
+		p.SetState,
 		p.SocketBind,
 		p.SocketCreate,
 		p.SysEnter,
 		p.TaskAlloc,
 		p.TaskFree,
 		p.TaskKill,
+		p.TaskNewtask,
 		p.TaskSetioprio,
 		p.TaskSetnice,
 		p.TaskSetrlimit,

@@ -66,7 +66,7 @@ func confine(t *testing.T, policy *policies.Policy) *sandbox {
 	}
 	compiled, err := policy.Compile(resolved)
 	must(t, err)
-	must(t, s.kernel.Confine(dir, compiled))
+	must(t, s.kernel.Confine(enforcer.Scope{Cgroup: dir}, compiled))
 	return s
 }
 

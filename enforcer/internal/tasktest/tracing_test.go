@@ -49,7 +49,7 @@ func TestTracerIsAttachedOnlyOnRequest(t *testing.T) {
 		must(t, os.Mkdir(cgroup, 0o755))
 		compiled, err := policytest.Load(t, header+policy).Compile(nil)
 		must(t, err)
-		must(t, sandbox.Confine(cgroup, compiled))
+		must(t, sandbox.Confine(enforcer.Scope{Cgroup: cgroup}, compiled))
 		if got := tracers(t) - before; got != added {
 			t.Errorf("%d tracers are attached, want %d, under\n%s", got, added, policy)
 		}

@@ -50,7 +50,7 @@ func (k *kernel) Enforce(compiled table.Table, limit table.ProcessLimit) error {
 	if k.confined || limit != (table.ProcessLimit{}) {
 		return errors.New("this build can't replace a guest's table or limit its processes")
 	}
-	if err := k.sandbox.Confine(k.cgroup, compiled); err != nil {
+	if err := k.sandbox.Confine(enforcer.Scope{Cgroup: k.cgroup, SpareSelf: true}, compiled); err != nil {
 		return err
 	}
 	for _, path := range k.protected {

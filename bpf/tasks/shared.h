@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only)
+// The types that the task programs share with Go. Those in pinned maps must keep their layouts.
+#pragma once
+
+#include <linux/types.h>
+
+enum sandbox_state {
+	// The tasks in its scope are looked at, and none joins.
+	SANDBOX_CHECKING,
+	// They all join.
+	SANDBOX_SEEDING,
+	// Tasks join by birth and by exec.
+	SANDBOX_ACTIVE,
+	SANDBOX_LEAVING,
+};
+
+// Why a task in a sandbox's scope can't join.
+enum obstacle {
+	OBSTACLE_NONE,
+	OBSTACLE_OTHER_SANDBOX,
+	OBSTACLE_SELF,
+	OBSTACLE_INIT,
+	OBSTACLE_NO_ROOM,
+};
+
+// A key of the scopes map is one of these in its top two bits, and a cgroup's ID or a PID.
+enum scope_kind {
+	SCOPE_CGROUP,
+	SCOPE_PROCESS,
+	// The process that gives a sandbox its root.
+	SCOPE_ROOT,
+};
+
+// User space adds a sandbox with its scope and max_tasks. Only the programs change it.
+struct sandbox {
+	__u64 root_mount;
+	__u64 root_dentry;
+	__u64 root_namespace;
+	__u64 execs;
+	__s64 tasks;
+	__s64 processes;
+	// How many tasks have joined without being born a member.
+	__u64 seeded;
+	__u64 scope;
+	__u32 max_tasks;
+	__u32 pid_level;
+	__u32 state;	// enum sandbox_state
+	__u32 obstacle; // enum obstacle
+	__u32 obstacle_pid;
+	// A process that never joins, by its PID in the first namespace; or 0.
+	__u32 spared;
+	// Set if a SCOPE_ROOT process gives the root.
+	__u32 root_given;
+	__u32 reserved;
+};
+
+// The argument of the set_state and dismiss programs.
+struct sandbox_request {
+	__u32 sandbox;
+	__u32 state;
+	__u32 spare_caller;
+};
+
+struct process_limit {
+	__u64 raised_until; // CLOCK_BOOTTIME
+	__u32 max;
+	__u32 raised;
+	__u64 audited;
+};
+
+// What list_members writes.
+struct listed_member {
+	__u32 sandbox;
+	__u32 pid;
+};
+
+// How far one generation of the programs has come.
+struct progress {
+	// All its hooks are attached.
+	__u32 armed;
+	// So are those of a later generation.
+	__u32 superseded;
+	// How many hooks it has. Only user space reads this.
+	__u32 hooks;
+};
+
+enum protection_kind {
+	// The file, and all below it, can't be changed.
+	PROTECT_TREE = 1 << 0,
+	// The directory leads to something protected, and can't be moved.
+	PROTECT_NAME = 1 << 1,
+};
+
+// A file, and the sandbox that it is protected from; 0 means all. A character device has only its number, in inode.
+struct protected_file {
+	__u64 inode;
+	__u32 device;
+	// Tells a file from an earlier one that had its inode number.
+	__u32 generation;
+	__u64 sandbox;
+};
+
+// The argument of the identify program, which fills in file.
+struct identify_request {
+	__u64 fd;
+	struct protected_file file;
+};
