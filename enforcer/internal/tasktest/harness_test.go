@@ -25,10 +25,15 @@ import (
 	"github.com/palisade-sandbox/palisade/sensor"
 )
 
-func TestMain(m *testing.M) { lab.Main(m, lab.WithBinaries("actor")) }
+func TestMain(m *testing.M) {
+	if pins := os.Getenv(upgraderVariable); pins != "" {
+		upgrade(pins)
+	}
+	lab.Main(m, lab.WithBinaries("actor", "worker"))
+}
 
 // kernel is one Enforcer for all the tests, as loading takes seconds under emulation.
-var kernel = sync.OnceValues(func() (*enforcer.Enforcer, error) { return enforcer.New(enforcer.Options{}) })
+var kernel = sync.OnceValues(func() (*enforcer.Enforcer, error) { return enforcer.New(enforcer.Options{RingBytes: 4 << 20}) })
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -48,11 +53,9 @@ type sandbox struct {
 
 func confine(t *testing.T, policy *policies.Policy) *sandbox {
 	t.Helper()
-	e, err := kernel()
-	must(t, err)
-	s := &sandbox{t: t, enforcer: e, policy: policy}
-	s.kernel, err = e.NewSandbox()
-	must(t, err)
+	s := &sandbox{t: t, policy: policy}
+	s.enforcer, s.kernel = newSandbox(t)
+	var err error
 	dir := fmt.Sprint("/sys/fs/cgroup/sandbox", s.kernel.Number())
 	must(t, os.Mkdir(dir, 0o755))
 	s.cgroup, err = os.Open(dir)
