@@ -43,14 +43,14 @@ func LoadDir(store Store, dir string) []Entry {
 		}
 	}
 	var entries []Entry
-	loaded := map[string]Entry{}
+	loaded, parsed := map[string]Entry{}, parser{}
 	for _, name := range slices.Sorted(maps.Keys(claims)) {
 		top, err := f.byName(name, f.dirs, source{})
 		entry, ok := loaded[top.identity]
 		if err != nil {
 			entry = Entry{Err: err}
 		} else if !ok {
-			entry.Policy, entry.Err = (&loader{finder: f}).policy(top)
+			entry.Policy, entry.Err = (&loader{finder: f, parser: parsed}).policy(top)
 			loaded[top.identity] = entry
 		}
 		entry.Name, entry.Files = name, sortedSet(claims[name])

@@ -2,7 +2,6 @@ package policies
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -57,18 +56,28 @@ type layer struct {
 
 func (l *layer) where(line int) string { return fmt.Sprintf("%s:%d", l.file, line) }
 
-func parseLayer(s source) (*layer, error) {
-	doc, keys, err := document.Parse(s.file, s.data)
-	if err != nil {
-		return nil, err
+// parser parses each file once, however many policies extend it.
+type parser map[string]layer
+
+func (p parser) parse(s source) (*layer, error) {
+	l, ok := p[s.identity]
+	if !ok {
+		var err error
+		if l.Document, l.keys, err = document.Parse(s.file, s.data); err != nil {
+			return nil, err
+		}
+		if p != nil {
+			p[s.identity] = l
+		}
 	}
-	doc.Name = cmp.Or(doc.Name, document.Name(stem(s.file)))
-	return &layer{source: s, Document: doc, keys: keys}, nil
+	l.source = s
+	return &l, nil
 }
 
 // loader follows the extends of one policy.
 type loader struct {
 	*finder
+	parser // may be nil
 	// elsewhere, if set, is asked for a name that no file of the tree has. With no policy and no error, the entry is passed over.
 	elsewhere Names
 	// followed, if set, is told each source that an entry of extends leads to.
@@ -88,7 +97,7 @@ func (l *loader) policy(top source) (*Policy, error) {
 
 // load parses s and all that it extends. The chain of files leads to s.
 func (l *loader) load(s source, chain []source) (*layer, error) {
-	child, err := parseLayer(s)
+	child, err := l.parse(s)
 	if err != nil {
 		return nil, err
 	}

@@ -78,7 +78,7 @@ func (l *loader) include(files []keptFile, chain []source) (*layer, error) {
 		if err := l.admit(s, chain); err != nil {
 			return nil, err
 		}
-		parsed, err := parseLayer(s)
+		parsed, err := l.parse(s)
 		if err != nil {
 			return nil, err
 		}

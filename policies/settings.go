@@ -91,8 +91,9 @@ func lower[T ~int64 | ~uint64](limit *T, other T) {
 	}
 }
 
-// sortedSet sorts list in place, and drops what repeats.
+// sortedSet returns a sorted copy of list, without what repeats.
 func sortedSet[T cmp.Ordered](list []T) []T {
+	list = slices.Clone(list)
 	slices.Sort(list)
 	return slices.Compact(list)
 }

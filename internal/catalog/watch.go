@@ -75,7 +75,7 @@ func (c *Catalog) watch(ctx context.Context, watcher *fsnotify.Watcher, pace tim
 			}
 			due = time.Time{}
 			if look.Reset(pace.poll); now.busy() {
-				look.Reset(pace.quiet) // No event tells that the writer is done.
+				look.Reset(pace.longest) // No event tells that the writer is done.
 			}
 		}
 	}

@@ -34,7 +34,7 @@ func (c *Counter) Add(e *api.Event) {
 
 // Count returns the number of targets. It is exact up to 16,384, and within a
 // few percent beyond. It can fall, when a lookup explains earlier misses.
-func (c *Counter) Count() uint64 { return c.targets.count() + c.search.walks }
+func (c *Counter) Count() uint64 { return c.targets.count() + uint64(len(c.search.walks)) }
 
 // Settle counts one by one the denied names that no search has explained in
 // time. Add does so too; this is for a sandbox that has gone quiet.
@@ -56,7 +56,7 @@ func (c *Counter) addLookup(e *api.Event, denied bool) {
 	}
 	// Under a wide grant such as "**", a name that a rule denies has an allowed start too.
 	expected := c.Allows != nil && e.GetVerdict().GetReason() != api.Reason_REASON_RULE && startsWith(name, c.Allows)
-	c.search.hold(suspect{Name: []byte(name), Time: e.GetTimeUnixNano(), Expected: expected})
+	c.search.hold(suspect{name, e.GetTimeUnixNano(), expected})
 	c.Settle(time.Unix(0, e.GetTimeUnixNano()))
 }
 

@@ -23,16 +23,16 @@ type search struct {
 	suffixes []string
 	recent   []string  // names that were looked up, oldest first
 	suspects []suspect // oldest first
-	// walks is how many targets the suspects count as for now.
-	walks uint64
+	// walks counts the suspects by how they start. Each entry is one target for now.
+	walks map[string]int
 }
 
 // suspect is a denied name that a later lookup may still explain.
 type suspect struct {
-	Name []byte `json:"name"`
-	Time int64  `json:"time"`
-	// Expected is set if it starts with a name that the policy allows.
-	Expected bool `json:"expected"`
+	name string
+	time int64
+	// expected is set if it starts with a name that the policy allows.
+	expected bool
 }
 
 // asked notes a lookup, and drops the suspects that it explains.
@@ -40,14 +40,18 @@ func (s *search) asked(name string, denied bool) {
 	if !slices.Contains(s.recent, name) {
 		s.recent = append(s.recent[max(len(s.recent)+1-maxRecent, 0):], name)
 	}
-	before := len(s.suspects)
-	s.suspects = slices.DeleteFunc(s.suspects, func(other suspect) bool {
-		suffix, own, ok := diverge(string(other.Name), name)
-		return ok && (own == "" || !denied && s.follows(own, suffix)) && s.learn(suffix)
+	first, _, _ := strings.Cut(name, ".")
+	s.suspects = slices.DeleteFunc(s.suspects, func(held suspect) bool {
+		if !strings.HasPrefix(held.name, first) {
+			return false
+		}
+		suffix, own, ok := diverge(held.name, name)
+		explained := ok && (own == "" || !denied && s.follows(own, suffix)) && s.learn(suffix)
+		if explained {
+			s.tally(held, -1)
+		}
+		return explained
 	})
-	if len(s.suspects) != before {
-		s.recount()
-	}
 }
 
 // follows reports whether a search that missed under one suffix would go on to
@@ -72,45 +76,43 @@ func (s *search) learn(suffix string) bool {
 }
 
 func (s *search) holds(name string) bool {
-	return slices.ContainsFunc(s.suspects, func(held suspect) bool { return string(held.Name) == name })
+	return slices.ContainsFunc(s.suspects, func(held suspect) bool { return held.name == name })
 }
 
 func (s *search) hold(added suspect) {
-	if !s.holds(string(added.Name)) {
+	if !s.holds(added.name) {
 		s.suspects = append(s.suspects, added)
-		s.recount()
+		s.tally(added, 1)
 	}
 }
 
 // expire removes and returns the suspects that are too old, or too many.
 func (s *search) expire(now int64) []string {
 	var names []string
-	for len(s.suspects) > maxSuspects || len(s.suspects) > 0 && now-s.suspects[0].Time > int64(patience) {
-		names = append(names, string(s.suspects[0].Name))
+	for len(s.suspects) > maxSuspects || len(s.suspects) > 0 && now-s.suspects[0].time > int64(patience) {
+		names = append(names, s.suspects[0].name)
+		s.tally(s.suspects[0], -1)
 		s.suspects = s.suspects[1:]
-	}
-	if names != nil {
-		s.recount()
 	}
 	return names
 }
 
-// recount takes suspects that start alike for one walk through the search list.
-func (s *search) recount() {
-	starts := map[string]bool{}
-	for _, held := range s.suspects {
-		if held.Expected {
-			continue
-		}
-		name := string(held.Name)
-		start, rest, _ := strings.Cut(name, ".")
-		if !isLocal(name) {
-			second, _, _ := strings.Cut(rest, ".")
-			start += "." + second
-		}
-		starts[start] = true
+// tally takes suspects that start alike for one walk through the search list.
+func (s *search) tally(held suspect, change int) {
+	if held.expected {
+		return
 	}
-	s.walks = uint64(len(starts))
+	start, rest, _ := strings.Cut(held.name, ".")
+	if !isLocal(held.name) {
+		second, _, _ := strings.Cut(rest, ".")
+		start += "." + second
+	}
+	if s.walks == nil {
+		s.walks = map[string]int{}
+	}
+	if s.walks[start] += change; s.walks[start] == 0 {
+		delete(s.walks, start)
+	}
 }
 
 // startsWith reports whether name without some of its last labels fits. The longest is tried first.

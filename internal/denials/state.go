@@ -14,19 +14,28 @@ const stateVersion = 1
 
 // state has names as bytes, since they need not be UTF-8.
 type state struct {
-	Salt     string    `json:"salt,omitempty"`
-	Halved   int       `json:"halved,omitempty"`
-	Hashes   []byte    `json:"hashes,omitempty"`
-	Suffixes [][]byte  `json:"suffixes,omitempty"`
-	Recent   [][]byte  `json:"recent,omitempty"`
-	Suspects []suspect `json:"suspects,omitempty"`
+	Salt     string          `json:"salt,omitempty"`
+	Halved   int             `json:"halved,omitempty"`
+	Hashes   []byte          `json:"hashes,omitempty"`
+	Suffixes [][]byte        `json:"suffixes,omitempty"`
+	Recent   [][]byte        `json:"recent,omitempty"`
+	Suspects []storedSuspect `json:"suspects,omitempty"`
+}
+
+type storedSuspect struct {
+	Name     []byte `json:"name"`
+	Time     int64  `json:"time"`
+	Expected bool   `json:"expected"`
 }
 
 // MarshalBinary returns all of c but Allows, in at most 300 KiB.
 func (c *Counter) MarshalBinary() ([]byte, error) {
 	s := state{
-		Salt: c.targets.salt, Halved: c.targets.halved, Suspects: c.search.suspects,
+		Salt: c.targets.salt, Halved: c.targets.halved,
 		Suffixes: convert[[]byte](c.search.suffixes), Recent: convert[[]byte](c.search.recent),
+	}
+	for _, held := range c.search.suspects {
+		s.Suspects = append(s.Suspects, storedSuspect{[]byte(held.name), held.time, held.expected})
 	}
 	for _, hash := range slices.Sorted(maps.Keys(c.targets.hashes)) {
 		s.Hashes = binary.LittleEndian.AppendUint64(s.Hashes, hash)
@@ -58,8 +67,10 @@ func (c *Counter) UnmarshalBinary(data []byte) error {
 			c.targets.hashes[binary.LittleEndian.Uint64(hash)] = struct{}{}
 		}
 	}
-	c.search = search{suffixes: convert[string](s.Suffixes), recent: convert[string](s.Recent), suspects: s.Suspects}
-	c.search.recount()
+	c.search = search{suffixes: convert[string](s.Suffixes), recent: convert[string](s.Recent)}
+	for _, held := range s.Suspects {
+		c.search.hold(suspect{string(held.Name), held.Time, held.Expected})
+	}
 	return nil
 }
 
