@@ -255,7 +255,7 @@ func TestSentPoliciesAreParsedOnce(t *testing.T) {
 		}
 		return p
 	}
-	loaded := make([]*policies.Policy, 500)
+	loaded := make([]*policies.Policy, 500+2*maxCached)
 	var group sync.WaitGroup
 	for i := range loaded {
 		group.Go(func() { loaded[i] = load("extends: [child, shared]") })
@@ -263,7 +263,7 @@ func TestSentPoliciesAreParsedOnce(t *testing.T) {
 	group.Wait()
 	for i := range 2 * maxCached {
 		load(fmt.Sprint("name: p", i))
-		loaded = append(loaded, load("extends: [child, shared]"))
+		loaded[1+i] = load("extends: [child, shared]")
 	}
 	if n := len(slices.Compact(loaded)); n != 1 || values(loaded[0]) != "/1 /x1" || len(c.current.Load().sent.entries) != maxCached {
 		t.Errorf("the same text gave %d policies, with the rules %q", n, values(loaded[0]))

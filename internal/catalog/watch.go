@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"context"
+	"errors"
 	"path/filepath"
 	"time"
 
@@ -33,9 +34,9 @@ func (c *Catalog) Watch(ctx context.Context, changed func()) {
 // watch only polls if watcher is nil, as when the user has no inotify instance left.
 func (c *Catalog) watch(ctx context.Context, watcher *fsnotify.Watcher, pace timing, changed func()) {
 	var events <-chan fsnotify.Event
-	var overflows <-chan error
+	var failures <-chan error
 	if watcher != nil {
-		events, overflows = watcher.Events, watcher.Errors
+		events, failures = watcher.Events, watcher.Errors
 	}
 	look := time.NewTimer(0)
 	defer look.Stop()
@@ -50,8 +51,10 @@ func (c *Catalog) watch(ctx context.Context, watcher *fsnotify.Watcher, pace tim
 		select {
 		case <-ctx.Done():
 			return
-		case <-overflows:
-			stir()
+		case err := <-failures:
+			if errors.Is(err, fsnotify.ErrEventOverflow) {
+				stir()
+			}
 		case event := <-events:
 			if name := filepath.Clean(event.Name); name == c.dir || filepath.Dir(name) == c.dir {
 				stir()
