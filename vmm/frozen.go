@@ -1,11 +1,10 @@
 package vmm
 
 import (
-	"bytes"
 	"context"
-	"os"
-	"path/filepath"
 	"time"
+
+	"github.com/palisade-sandbox/palisade/internal/cgroup"
 )
 
 // patienceStep is how often a wait asks whether the sandbox is frozen.
@@ -16,8 +15,8 @@ func (s *Session) frozen() bool {
 	if s.spec.Cgroup == "" {
 		return false
 	}
-	events, _ := os.ReadFile(filepath.Join(s.spec.Cgroup, "cgroup.events")) // a cgroup that has gone isn't frozen
-	return bytes.Contains(events, []byte("frozen 1"))
+	state, err := cgroup.Group(s.spec.Cgroup).State()
+	return err == nil && state.Frozen
 }
 
 // afterRunning calls expire once the sandbox has had limit to run in, unless
