@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/palisade-sandbox/palisade/api"
@@ -30,7 +31,9 @@ type guestConnection struct {
 	// Only the latest acknowledgement and the latest reply matter.
 	acknowledgements chan uint64
 	replies          chan *api.SensorMessage_Reply
-	ended            <-chan struct{}
+	// awaited is the request whose reply is kept.
+	awaited atomic.Uint64
+	ended   <-chan struct{}
 }
 
 // replace makes value the one that a channel with one place and one sender holds.

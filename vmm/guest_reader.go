@@ -87,7 +87,9 @@ func (g *Guest) follow(in *wire.Scanner, c *guestConnection) error {
 			g.takeStatus(message.GetStatus(), state.final)
 		case message.GetReply() != nil:
 			g.update(func(s *guestState) { s.info.Tag = message.GetReply().PolicyTag })
-			replace(c.replies, message.GetReply())
+			if request := message.GetReply().Request; request != 0 && c.awaited.CompareAndSwap(request, 0) {
+				replace(c.replies, message.GetReply())
+			}
 		default:
 			return unexpected(message)
 		}

@@ -116,6 +116,8 @@ func (g *Guest) call(ctx context.Context, parts iter.Seq[*api.AgentMessage]) (*a
 }
 
 func (c *guestConnection) call(ctx context.Context, request uint64, parts iter.Seq[*api.AgentMessage]) (*api.SensorMessage_Reply, error) {
+	c.awaited.Store(request)
+	defer c.awaited.Store(0)
 	for part := range parts {
 		part.Request = request
 		data, err := wire.AppendDelimited(nil, part, wire.MaxAgentMessage)

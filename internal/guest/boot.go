@@ -16,8 +16,7 @@ import (
 
 const portTimeout = 20 * time.Second
 
-// boot gets a VM as far as talking to the host.
-// It returns the ports of these names.
+// boot gets a VM as far as talking to the host, through the ports of these names.
 func boot(names []string) (ports []*os.File, err error) {
 	ports = make([]*os.File, len(names))
 	if err := mountAll(devMount, sysMount); err != nil {
