@@ -47,16 +47,20 @@ func OpenKernel(cgroup string, protected []string) (Kernel, error) {
 }
 
 func (k *kernel) Enforce(compiled table.Table, limit table.ProcessLimit) error {
-	if k.confined || limit != (table.ProcessLimit{}) {
-		return errors.New("this build can't replace a guest's table or limit its processes")
-	}
-	if err := k.sandbox.Confine(enforcer.Scope{Cgroup: k.cgroup, SpareSelf: true}, compiled); err != nil {
+	// The table comes last, so that after an error the old one is still in force.
+	if err := k.sandbox.SetProcessLimit(limit); err != nil {
 		return err
+	}
+	if k.confined {
+		return k.sandbox.SetTable(compiled)
 	}
 	for _, path := range k.protected {
 		if err := k.enforcer.Protect(path); err != nil {
 			return err
 		}
+	}
+	if err := k.sandbox.Confine(enforcer.Scope{Cgroup: k.cgroup, SpareSelf: true}, compiled); err != nil {
+		return err
 	}
 	k.confined = true
 	debug.FreeOSMemory() // loading took far more than running does
@@ -71,6 +75,10 @@ func (k *kernel) Stop() error { return k.ring.Stop() }
 
 func (k *kernel) Status(status *api.SensorMessage_Status) error {
 	counts, err := k.sandbox.Counts()
-	status.Generated, status.Dropped = counts.Generated, counts.Dropped
+	if err != nil {
+		return err
+	}
+	usage, err := k.sandbox.Usage()
+	status.Generated, status.Dropped, status.Processes = counts.Generated, counts.Dropped, usage.Processes
 	return err
 }
