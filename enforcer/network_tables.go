@@ -133,7 +133,8 @@ func (n *networkPart) removeTables(sandbox uint32) error {
 
 // endFlows has the kernel report a sandbox's flows, so that their events are numbered like any other.
 func (n *networkPart) endFlows(sandbox uint32) error {
-	if !hasKey(n.maps[bpf.NetworkMapFlowTables], sandbox) {
+	// There are no flows if the programs never loaded.
+	if !hasKey(n.maps[bpf.NetworkMapFlowTables], sandbox) || !hasKey(n.maps[bpf.NetworkMapStages], uint32(bpf.NetworkStageSTAGE_JUDGE)) {
 		return nil
 	}
 	programs, err := n.programs(flowObject)
