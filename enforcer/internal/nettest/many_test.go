@@ -102,7 +102,7 @@ func TestManyLinksAtOnce(t *testing.T) {
 		t.Errorf("the entries are %v, want one diagram and %d links", entries, n)
 	}
 	atOnce(t, n, func(i int) error {
-		want := uint32(passed)
+		want := passed
 		if i%2 == 0 {
 			want = answered
 		}
