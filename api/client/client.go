@@ -21,9 +21,6 @@ import (
 	"github.com/palisade-sandbox/palisade/api/apiconnect"
 )
 
-// maxRequestBytes is the agent's limit. It hangs up on a larger request, which would look like a crash.
-const maxRequestBytes = 32 << 20
-
 // ErrNoAgent is wrapped by the error of a call that found nothing listening on the socket.
 var ErrNoAgent = errors.New("no agent is running")
 
@@ -54,7 +51,7 @@ func New(socket string, options ...Option) *Client {
 	}
 	// Compression costs more than it saves on a local socket.
 	c.agent = apiconnect.NewAgentClient(&http.Client{Transport: newTransport(socket)}, "http://palisade",
-		connect.WithAcceptCompression("gzip", nil, nil), connect.WithSendMaxBytes(maxRequestBytes))
+		connect.WithAcceptCompression("gzip", nil, nil))
 	return c
 }
 

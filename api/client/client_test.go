@@ -39,15 +39,21 @@ func TestSocketPath(t *testing.T) {
 	}
 }
 
-func TestAnAnswerIsPlainCodedAndFinal(t *testing.T) {
-	for _, code := range []connect.Code{connect.CodeNotFound, connect.CodeUnavailable} {
+func TestAnAnswerIsPlainAndCoded(t *testing.T) {
+	for code, retried := range map[connect.Code]bool{connect.CodeNotFound: false, connect.CodeUnavailable: true} {
 		agent := controltest.New(t)
 		agent.Answer = func(context.Context, controltest.Call) (proto.Message, error) {
 			return nil, connect.NewError(code, errors.New("it can't be done"))
 		}
-		_, err := serve(t, agent).Attach(t.Context(), &api.AttachRequest{})
-		if connect.CodeOf(err) != code || err.Error() != "it can't be done" || len(agent.Calls()) != 1 {
-			t.Errorf("%v gives %q after %d calls", code, err, len(agent.Calls()))
+		c := serve(t, agent, client.WithPatience(time.Millisecond))
+		granted, attached := second(c.Grant(t.Context(), &api.GrantRequest{})), second(c.Attach(t.Context(), &api.AttachRequest{}))
+		for _, err := range []error{granted, attached} {
+			if connect.CodeOf(err) != code || err.Error() != "it can't be done" {
+				t.Errorf("%v gives %q", code, err)
+			}
+		}
+		if calls := agent.Calls(); calls[1].Method != "Attach" || len(calls) > 2 != retried {
+			t.Errorf("%v gives the calls %v", code, calls)
 		}
 	}
 }
@@ -193,7 +199,10 @@ func TestAFollowEndsWithItsLoopOrContext(t *testing.T) {
 	agent := controltest.New(t)
 	agent.Store(t, &api.Event{Uid: "a"})
 	c := serve(t, agent)
-	for range c.Events(t.Context(), &api.EventsRequest{Follow: true}) {
+	for event, err := range c.Events(t.Context(), &api.EventsRequest{Follow: true}) {
+		if event.GetUid() != "a" {
+			t.Errorf("got %v, %v", event, err)
+		}
 		break
 	}
 	ctx, cancel := context.WithCancel(t.Context())
@@ -231,5 +240,22 @@ func TestPolicy(t *testing.T) {
 		if _, err := client.Policy(bad); err == nil {
 			t.Errorf("%q is accepted", bad)
 		}
+	}
+}
+
+func TestARequestThatCantBeEncodedSendsNothing(t *testing.T) {
+	agent, socket := controltest.New(t), controltest.Socket(t)
+	stop := controltest.Serve(t, control.ServerOptions{Socket: socket}, agent)
+	c := client.New(socket)
+	for reason, code := range map[string]connect.Code{"\xff": connect.CodeInvalidArgument, strings.Repeat("x", 33<<20): connect.CodeResourceExhausted} {
+		if _, err := c.Unload(t.Context(), &api.UnloadRequest{Reason: reason}); connect.CodeOf(err) != code {
+			t.Errorf("Unload gives %v", err)
+		}
+		if _, err := collect(t.Context(), c, &api.EventsRequest{Instance: reason}); connect.CodeOf(err) != code {
+			t.Errorf("Events gives %v", err)
+		}
+	}
+	if stop(); len(agent.Calls()) > 0 {
+		t.Errorf("the agent got %v", agent.Calls())
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"iter"
 	"slices"
 
-	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/palisade-sandbox/palisade/api"
@@ -79,6 +78,9 @@ func (c *Client) Batches(ctx context.Context, request *api.EventsRequest) iter.S
 
 // read makes one call, and passes its responses to take until that returns false.
 func (c *Client) read(ctx context.Context, request *api.EventsRequest, take func(*api.EventsResponse) bool) (failure, error) {
+	if err := checkRequest(request); err != nil {
+		return final, err
+	}
 	attemptCtx, a := newAttempt(ctx)
 	attemptCtx, cancel := context.WithCancel(attemptCtx)
 	defer cancel()
@@ -98,10 +100,5 @@ func (c *Client) read(ctx context.Context, request *api.EventsRequest, take func
 	if err = stream.Err(); err == nil {
 		return final, nil
 	}
-	stopping := connect.IsWireError(err) && connect.CodeOf(err) == connect.CodeUnavailable
-	how, err := classify(ctx, a, err)
-	if stopping {
-		how = broken
-	}
-	return how, err
+	return classify(ctx, a, err)
 }

@@ -9,6 +9,7 @@ import (
 
 	"connectrpc.com/connect"
 	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/proto"
 )
 
 // repetition says whether a call that may have taken effect can be sent again.
@@ -19,9 +20,27 @@ const (
 	atMostOnce repetition = false
 )
 
-func call[Request, Response any](ctx context.Context, c *Client, repeat repetition,
-	method func(context.Context, *Request) (*Response, error), request *Request,
+// maxRequestBytes is the agent's limit. It hangs up on a larger request, which would look like a crash.
+const maxRequestBytes = 32 << 20
+
+// checkRequest must come before any call. When Connect can't encode a request it
+// sends an empty one, which the agent would carry out.
+func checkRequest(request proto.Message) error {
+	if size := proto.Size(request); size > maxRequestBytes {
+		return plain(connect.CodeResourceExhausted, fmt.Errorf("the request has %d bytes, and the limit is %d MiB", size, maxRequestBytes>>20))
+	}
+	if _, err := proto.Marshal(request); err != nil {
+		return plain(connect.CodeInvalidArgument, fmt.Errorf("encode the request: %w", err))
+	}
+	return nil
+}
+
+func call[Request proto.Message, Response any](ctx context.Context, c *Client, repeat repetition,
+	method func(context.Context, Request) (*Response, error), request Request,
 ) (*Response, error) {
+	if err := checkRequest(request); err != nil {
+		return nil, err
+	}
 	var wait backoff
 	var cut error // set once a try may have taken effect
 	for {
@@ -31,17 +50,20 @@ func call[Request, Response any](ctx context.Context, c *Client, repeat repetiti
 			return response, nil
 		}
 		how, err := classify(ctx, a, err)
+		if how == final || how == busy && repeat == atMostOnce {
+			return nil, err
+		}
 		if how == broken {
 			cut = plain(connect.CodeUnavailable, fmt.Errorf("%w; the call may have taken effect", err))
-		}
-		if how == final {
-			return nil, err
 		}
 		if how == broken && repeat == atMostOnce || wait.spent() >= c.patience || !wait.pause(ctx) {
 			if cut != nil {
 				err = cut
 			}
-			return nil, errors.Join(err, ctx.Err())
+			if ctx.Err() != nil {
+				err = fmt.Errorf("%w (%w)", err, ctx.Err())
+			}
+			return nil, err
 		}
 	}
 }
@@ -56,6 +78,8 @@ const (
 	absent
 	// broken is a connection that ended before the answer did.
 	broken
+	// busy is the answer UNAVAILABLE, as from an agent that is stopping.
+	busy
 )
 
 func classify(ctx context.Context, a *attempt, err error) (failure, error) {
@@ -74,6 +98,9 @@ func classify(ctx context.Context, a *attempt, err error) (failure, error) {
 		// The agent learns of the deadline, and may be the first to see it pass.
 		if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
 			return final, plain(connect.CodeDeadlineExceeded, context.DeadlineExceeded)
+		}
+		if answer.Code() == connect.CodeUnavailable && connect.IsWireError(err) {
+			return busy, plainError{answer}
 		}
 		return final, plainError{answer}
 	}

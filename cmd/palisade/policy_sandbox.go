@@ -87,8 +87,7 @@ func (a *answer) judgeState() {
 	}
 	for _, budget := range a.status.GetBudgets() {
 		reason, cuts := map[string]api.Reason{"egressBytes": api.Reason_REASON_BYTE_LIMIT, "duration": api.Reason_REASON_DEADLINE}[budget.Name]
-		// With onBreach: alert, a limit is only reported.
-		if cuts && budget.Breached && a.policy.OnBreach() != "alert" {
+		if cuts && budget.Breached && !a.policy.Limits().Audited {
 			cutOff(reason)
 		}
 	}
