@@ -58,7 +58,7 @@ type Run struct {
 
 	rig            *Rig
 	cmd            *exec.Cmd
-	stdout, stderr buffer
+	stdout, stderr Buffer
 	// drained, if set, is closed when a terminal's output has been read to its end.
 	drained chan struct{}
 	exited  chan struct{}
@@ -162,19 +162,19 @@ func (r *Run) Wait() Result {
 	return result
 }
 
-// buffer can be read while it is written.
-type buffer struct {
+// Buffer can be read while it is written.
+type Buffer struct {
 	mu   sync.Mutex
 	data bytes.Buffer
 }
 
-func (b *buffer) Write(data []byte) (int, error) {
+func (b *Buffer) Write(data []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.data.Write(data)
 }
 
-func (b *buffer) String() string {
+func (b *Buffer) String() string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.data.String()
