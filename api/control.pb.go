@@ -1084,7 +1084,9 @@ type FinishRequest struct {
 	Instance string                 `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
 	ExitCode int32                  `protobuf:"varint,3,opt,name=exit_code,json=exitCode,proto3" json:"exit_code,omitempty"`
 	// Why the launcher lost the sandbox's init, if it did.
-	Failure       string `protobuf:"bytes,4,opt,name=failure,proto3" json:"failure,omitempty"`
+	Failure string `protobuf:"bytes,4,opt,name=failure,proto3" json:"failure,omitempty"`
+	// The workload has not exited, so a guest's last events are not waited for.
+	CutShort      bool `protobuf:"varint,5,opt,name=cut_short,json=cutShort,proto3" json:"cut_short,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1145,6 +1147,13 @@ func (x *FinishRequest) GetFailure() string {
 		return x.Failure
 	}
 	return ""
+}
+
+func (x *FinishRequest) GetCutShort() bool {
+	if x != nil {
+		return x.CutShort
+	}
+	return false
 }
 
 // FinishResponse comes once the sandbox's last event is stored.
@@ -2330,12 +2339,13 @@ const file_api_control_proto_rawDesc = "" +
 	"\rDetachRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\"\x10\n" +
-	"\x0eDetachResponse\"r\n" +
+	"\x0eDetachResponse\"\x8f\x01\n" +
 	"\rFinishRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\binstance\x18\x02 \x01(\tR\binstance\x12\x1b\n" +
 	"\texit_code\x18\x03 \x01(\x05R\bexitCode\x12\x18\n" +
-	"\afailure\x18\x04 \x01(\tR\afailure\"*\n" +
+	"\afailure\x18\x04 \x01(\tR\afailure\x12\x1b\n" +
+	"\tcut_short\x18\x05 \x01(\bR\bcutShort\"*\n" +
 	"\x0eFinishResponse\x12\x18\n" +
 	"\astopped\x18\x01 \x01(\tR\astopped\"'\n" +
 	"\rUnloadRequest\x12\x16\n" +

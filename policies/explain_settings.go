@@ -184,7 +184,7 @@ func (n *narrator) limits(merged document.Limits) {
 		{"duration", "the longest running time", func(l document.Limits) string { return time.Duration(l.Duration).String() }},
 		{"egressBytes", "the most bytes sent", func(l document.Limits) string { return fmt.Sprint(l.EgressBytes) }},
 		{"processes", "the most processes", func(l document.Limits) string { return fmt.Sprint(l.Processes) }},
-		{"denials", "the most distinct denied targets", func(l document.Limits) string { return fmt.Sprint(l.Denials) }},
+		{"denials", "the number of distinct denied targets that is a breach", func(l document.Limits) string { return fmt.Sprint(l.Denials) }},
 		{"requests", "the most brokered calls", func(l document.Limits) string { return fmt.Sprint(l.Requests) }},
 		{"repeats", "the most identical brokered calls in a row", func(l document.Limits) string { return fmt.Sprint(l.Repeats) }},
 		{"tokens", "the most model tokens that brokered replies may report", func(l document.Limits) string { return fmt.Sprint(l.Tokens) }},

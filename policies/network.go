@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+
+	"github.com/palisade-sandbox/palisade/internal/table"
 )
 
 // Host is what the network sections need to know about the host that a sandbox runs on.
@@ -18,17 +20,7 @@ const dnsPort = 53
 
 // privateRanges returns the ranges that only a rule inside one of them, or one marked private, opens.
 func (h Host) privateRanges() []netip.Prefix {
-	var ranges []netip.Prefix
-	for _, text := range []string{
-		"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7", "fec0::/10", // private
-		"169.254.0.0/16", "fe80::/10", // link-local
-		"0.0.0.0/8", "127.0.0.0/8", "::/96", // this host
-		"224.0.0.0/4", "240.0.0.0/4", "ff00::/8", // multicast, reserved and broadcast
-		"::ffff:0:0/96", "64:ff9b:1::/48", // IPv4 in local disguise
-	} {
-		ranges = append(ranges, netip.MustParsePrefix(text))
-	}
-	ranges = append(ranges, h.Addresses...)
+	ranges := slices.Concat(table.PrivateRanges(), h.Addresses)
 	// A NAT64 gateway leads to the IPv4 address in the last four bytes.
 	for _, r := range slices.Clone(ranges) {
 		if r.Addr().Is4() {

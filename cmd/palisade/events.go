@@ -15,6 +15,7 @@ import (
 	"github.com/palisade-sandbox/palisade/api/client"
 	"github.com/palisade-sandbox/palisade/exporters"
 	"github.com/palisade-sandbox/palisade/exporters/spool"
+	"github.com/palisade-sandbox/palisade/internal/agent"
 	"github.com/palisade-sandbox/palisade/internal/control"
 )
 
@@ -93,7 +94,7 @@ func readEvents(ctx context.Context, stateDir string, request *api.EventsRequest
 	if !errors.Is(absent, control.ErrNoAgent) {
 		return absent
 	}
-	stored, err := spool.OpenReadOnly(filepath.Join(stateDir, "spool"))
+	stored, err := spool.OpenReadOnly(filepath.Join(stateDir, agent.SpoolName))
 	if err != nil {
 		return fmt.Errorf("%w, and its events can't be read: %w; check --state-dir", absent, err)
 	}

@@ -4,6 +4,8 @@ import (
 	"errors"
 
 	"github.com/spf13/cobra"
+
+	"github.com/palisade-sandbox/palisade/internal/agent"
 )
 
 // onceFlag refuses a second or an empty value, either of which would silently drop what was meant.
@@ -39,5 +41,5 @@ func addReasonFlag(cmd *cobra.Command, reason *string) {
 
 // addStateDirFlag is for the commands that work on an absent agent's state.
 func addStateDirFlag(cmd *cobra.Command) *string {
-	return cmd.Flags().String("state-dir", "/var/lib/palisade", "with no agent up, its state `DIR`")
+	return cmd.Flags().String("state-dir", agent.DefaultStateDir, "with no agent up, its state `DIR`")
 }

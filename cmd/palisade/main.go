@@ -69,6 +69,7 @@ and the guest's. The kernels decide inline; what happens comes out as OCSF event
 	root.SetErr(env.stderr)
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(newRunCommand(env))
+	root.AddCommand(newAgentCommand(env))
 	root.AddCommand(newAttachCommand(env), newUpdateCommand(env), newDetachCommand(env), newUnloadCommand(env))
 	root.AddCommand(newPsCommand(env), newInspectCommand(env), newEventsCommand(env))
 	for _, a := range actions {

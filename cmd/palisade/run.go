@@ -10,8 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/palisade-sandbox/palisade/api/client"
 	"github.com/palisade-sandbox/palisade/internal/agent"
-	"github.com/palisade-sandbox/palisade/policies"
+	"github.com/palisade-sandbox/palisade/internal/launcher"
 	"github.com/palisade-sandbox/palisade/vmm"
 )
 
@@ -19,6 +20,9 @@ const runHelp = `Run a command in a new sandbox, under a policy that is in force
 instruction. The sandbox is a QEMU microVM with a throw-away root, or with
 --boundary process a process on this kernel, without capabilities. Either way it
 has a network link of its own, and inherits no environment but --env.
+
+If an agent is up, it takes the sandbox: ps lists it, stop reaches it, and its
+policy may be a name in the agent's directory. Otherwise run has a private agent.
 
 The sandbox can look up only the names that the policy's host rules allow, and
 only at its resolvers. A published port admits only the clients that its ingress
@@ -48,10 +52,10 @@ const runExamples = `  # A shell in a microVM; denials appear as they happen
 
 // runFlags are the flags of run, as given.
 type runFlags struct {
-	policy, boundary, rootfs, kernel, workspace, user, events string
-	labels, env, kernelArgs, dns, publish                     []string
-	memory, cpus                                              int
-	acceptWeakerBoundary                                      bool
+	policy, boundary, rootfs, kernel, workspace, user, events, config string
+	labels, env, kernelArgs, dns, publish                             []string
+	memory, cpus                                                      int
+	acceptWeakerBoundary                                              bool
 }
 
 func newRunCommand(env *environment) *cobra.Command {
@@ -74,36 +78,40 @@ func newRunCommand(env *environment) *cobra.Command {
 	flags.StringVar(&given.workspace, "workspace", "", "show `DIR[:ro]` at /workspace, and start there")
 	flags.StringArrayVar(&given.labels, "label", nil, "put the label `K=V` on every event; repeatable")
 	flags.StringArrayVar(&given.env, "env", nil, "set the variable `K[=V]`, by default to its value here; repeatable")
-	flags.StringArrayVar(&given.dns, "dns", nil, "use the resolver at `ADDR`; repeatable (default: the host's upstream ones)")
+	flags.StringArrayVar(&given.dns, "dns", nil, "use the resolver at `ADDR`; repeatable (default: the agent's)")
 	flags.StringArrayVar(&given.publish, "publish", nil, "lead a port of the host to the sandbox: `[ADDR:]HOST:GUEST[/udp]`; repeatable")
 	flags.StringVar(&given.user, "user", "", "run as `USER[:GROUP]`, by name or number (default: root)")
 	flags.StringVar(&given.events, "events", "", "write OCSF JSON lines to `FILE|-`, in place of denials on stderr")
+	flags.StringVar(&given.config, "config", "", "with no agent up, the configuration `FILE` of the private one")
 	flags.BoolVar(&given.acceptWeakerBoundary, "accept-weaker-boundary", false, "start even if the boundary doesn't serve the policy's risk")
 
 	// A mistake on the command line must not look like a workload's exit code.
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return exitError{code: agent.ExitFailure, err: usageError(cmd, err)}
+		return exitError{code: launcher.ExitFailure, err: usageError(cmd, err)}
 	})
 	cmd.RunE = func(cmd *cobra.Command, argv []string) error {
 		spec, err := given.spec(env, argv, flags.Changed)
 		if err != nil {
 			return cmd.FlagErrorFunc()(cmd, err)
 		}
-		if spec.Policy, err = policies.Load(given.policy); err != nil {
-			return exitError{code: agent.ExitFailure, err: err}
+		if spec.Policy, err = client.Policy(given.policy); err != nil {
+			return exitError{code: launcher.ExitFailure, err: err}
 		}
 		if spec.Machine.Guest, err = guestBinary(); err != nil {
-			return exitError{code: agent.ExitFailure, err: err}
+			return exitError{code: launcher.ExitFailure, err: err}
 		}
-		options := agent.Options{StateDir: cmp.Or(os.Getenv("PALISADE_STATE_DIR"), "/run/palisade"), Events: given.events}
-		code, err := agent.Run(cmd.Context(), options, spec)
+		options := launcher.Options{
+			StateDir: cmp.Or(os.Getenv("PALISADE_STATE_DIR"), "/run/palisade"),
+			Events:   given.events, Socket: client.SocketPath(), ConfigFile: given.config,
+		}
+		code, err := launcher.Run(cmd.Context(), options, spec)
 		return exitError{code: code, err: err}
 	}
 	return cmd
 }
 
 // spec describes the sandbox, but for its policy and its init.
-func (f *runFlags) spec(env *environment, argv []string, changed func(flag string) bool) (spec agent.Spec, err error) {
+func (f *runFlags) spec(env *environment, argv []string, changed func(flag string) bool) (spec launcher.Spec, err error) {
 	if err := f.check(argv, changed); err != nil {
 		return spec, err
 	}
@@ -118,13 +126,14 @@ func (f *runFlags) spec(env *environment, argv []string, changed func(flag strin
 	if spec.Labels, err = agent.ParseLabels(f.labels); err != nil {
 		return spec, err
 	}
-	if spec.Resolvers, err = agent.ParseResolvers(f.dns); err != nil {
+	if _, err = agent.ParseResolvers(f.dns); err != nil {
 		return spec, err
 	}
-	if spec.Ports, err = agent.ParsePorts(f.publish); err != nil {
+	spec.Resolvers = f.dns
+	if spec.Ports, err = launcher.ParsePorts(f.publish); err != nil {
 		return spec, err
 	}
-	spec.Command.Env, err = agent.ParseEnvironment(f.env)
+	spec.Command.Env, err = launcher.ParseEnvironment(f.env)
 	return spec, err
 }
 
@@ -148,7 +157,7 @@ func (f *runFlags) check(argv []string, changed func(flag string) bool) error {
 		}
 	}
 	// An unset shell variable must not quietly select the default.
-	for name, value := range map[string]string{"rootfs": f.rootfs, "kernel": f.kernel, "workspace": f.workspace, "user": f.user, "events": f.events} {
+	for name, value := range map[string]string{"rootfs": f.rootfs, "kernel": f.kernel, "workspace": f.workspace, "user": f.user, "events": f.events, "config": f.config} {
 		if changed(name) && value == "" {
 			return fmt.Errorf("--%s is empty", name)
 		}

@@ -1,9 +1,12 @@
 package main
 
 import (
+	"errors"
+
 	"github.com/spf13/cobra"
 
 	"github.com/palisade-sandbox/palisade/api"
+	"github.com/palisade-sandbox/palisade/internal/agent"
 	"github.com/palisade-sandbox/palisade/internal/control"
 )
 
@@ -23,11 +26,15 @@ what one left: give it that agent's --state-dir and --config.`,
 	var configFile string
 	request := &api.UnloadRequest{}
 	addReasonFlag(cmd, &request.Reason)
-	addStateDirFlag(cmd)
+	stateDir := addStateDirFlag(cmd)
 	addOnceFlag(cmd, &configFile, "config", "with no agent up, its configuration `FILE`")
 	format := addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		response, err := askAgent(cmd, control.Service.Unload, request)
+		if errors.Is(err, control.ErrNoAgent) {
+			options := agent.Options{StateDir: *stateDir, ConfigFile: configFile, Warn: func(message string) { warn(env, message) }}
+			response, err = agent.Unload(cmd.Context(), options, request)
+		}
 		if err != nil {
 			return err
 		}

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -92,7 +93,7 @@ func (r *Rig) Start(spec Spec) *Run {
 
 	run.cmd = exec.Command(lab.Binary(r.t, "palisade"), slices.Concat(args, spec.Flags, []string{"--"}, command)...)
 	run.cmd.Dir = dir
-	run.cmd.Env = slices.Concat(os.Environ(), []string{"PALISADE_STATE_DIR=" + r.StateDir}, spec.Env)
+	run.cmd.Env = slices.Concat(os.Environ(), []string{"PALISADE_STATE_DIR=" + r.StateDir, "PALISADE_SOCKET=" + filepath.Join(r.StateDir, "agent.sock")}, spec.Env)
 	run.cmd.Stdin, run.cmd.Stdout, run.cmd.Stderr = spec.Stdin, &run.stdout, &run.stderr
 	run.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, UseCgroupFD: true, CgroupFD: int(group.Fd())}
 	// A workload that outlives a killed palisade may keep the pipes open.
@@ -100,6 +101,7 @@ func (r *Rig) Start(spec Spec) *Run {
 	if spec.Adjust != nil {
 		spec.Adjust(run.cmd)
 	}
+	catchHangups()
 	Must(r.t, r.Net.Start(run.cmd))
 	go func() {
 		_ = run.cmd.Wait() // the outcome is in ProcessState
@@ -107,6 +109,13 @@ func (r *Rig) Start(spec Spec) *Run {
 	}()
 	return run
 }
+
+// catchHangups keeps tests that were started under nohup from handing an ignored SIGHUP down.
+var catchHangups = sync.OnceFunc(func() {
+	if signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
+	}
+})
 
 // Signal signals palisade's process group, as a terminal would.
 func (r *Run) Signal(signal syscall.Signal) {

@@ -1,20 +1,14 @@
 package agent
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync/atomic"
-	"syscall"
 	"testing"
-	"testing/synctest"
-	"time"
 
 	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/policies"
-	"github.com/palisade-sandbox/palisade/sensor"
 )
 
 func check(t *testing.T, err error) {
@@ -53,6 +47,8 @@ ingress:
   mode: audit
   allow: [{cidr: 0.0.0.0/0, ports: [1], protocol: udp}]
   deny: [{cidr: 192.0.2.0/24, ports: [1], protocol: udp}]
+limits: {duration: 1m, egressBytes: 1MiB, processes: 5, denials: 5}
+onBreach: freeze
 `)
 	check(t, CheckKeys(policy))
 	if used := keysAmong(policy, enforcedKeys...); len(used) != len(enforcedKeys) {
@@ -62,11 +58,11 @@ ingress:
 
 func TestUnenforcedNamesOutermostKeys(t *testing.T) {
 	var got []string
-	for _, key := range Unenforced(load(t, "limits: {duration: 1m, denials: 5}\negress:\n  allow: [{host: a.test, ports: [443], inspect: tls}]\nonBreach: stop\n")) {
+	for _, key := range Unenforced(load(t, "limits: {duration: 1m, tokens: 5}\negress:\n  allow: [{host: a.test, ports: [443], inspect: tls}]\ndevices: {max: 1, vfio: [\"10de:*\"]}\n")) {
 		got = append(got, key.Path+" "+filepath.Base(key.Where))
 	}
 	slices.Sort(got)
-	if want := []string{"limits p.yaml:3", "onBreach p.yaml:6"}; !slices.Equal(got, want) {
+	if want := []string{"devices p.yaml:6", "limits.tokens p.yaml:3"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
@@ -97,96 +93,17 @@ func FuzzLabels(f *testing.F) {
 	})
 }
 
-func TestEnvironment(t *testing.T) {
-	t.Setenv("PALISADE_TEST_SET", "here")
-	got, err := ParseEnvironment([]string{"A=1", "PALISADE_TEST_SET", "PALISADE_TEST_UNSET", "B=", "A=2=3"})
-	if want := []string{"A=2=3", "PALISADE_TEST_SET=here", "B="}; err != nil || !slices.Equal(got, want) {
-		t.Errorf("got %q, %v; want %q", got, err, want)
-	}
-}
-
-func TestEventsFileFollowsNoLinkOutOfWorkspace(t *testing.T) {
-	workspace, outside := t.TempDir(), t.TempDir()
-	precious := filepath.Join(outside, "precious")
-	check(t, os.WriteFile(precious, []byte("kept"), 0o600))
-	check(t, errors.Join(os.Symlink(precious, filepath.Join(workspace, "file")), os.Symlink(outside, filepath.Join(workspace, "dir"))))
-	for _, name := range []string{"file", "dir/precious"} {
-		if _, err := openOutput(filepath.Join(workspace, name), workspace, nil); err == nil {
-			t.Errorf("%s was opened", name)
-		}
-	}
-	if content, err := os.ReadFile(precious); string(content) != "kept" {
-		t.Errorf("the file outside holds %q (%v)", content, err)
-	}
-	out, err := openOutput(filepath.Join(workspace, "plain"), workspace, nil)
-	check(t, err)
-	check(t, out.close())
-}
-
-// gatedExporter takes an event for each value sent on it, and returns that value.
-type gatedExporter chan error
-
-func (g gatedExporter) Export(*api.Event) error { return <-g }
-func (gatedExporter) Flush() error              { return nil }
-
-func TestOutboxHoldsSendersBackUntilAbandoned(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		gate := make(gatedExporter)
-		box := newOutbox(gate, func(err error) { t.Error(err) })
-		var sent atomic.Int64
-		go func() {
-			for range 10 * outboxDepth {
-				box.send(&api.Event{})
-				sent.Add(1)
-			}
-		}()
-		synctest.Wait()
-		if sent.Load() != outboxDepth+1 {
-			t.Errorf("%d events were taken in", sent.Load())
-		}
-		box.abandon()
-		synctest.Wait()
-		if err := box.close(); !errors.Is(err, errAbandoned) {
-			t.Errorf("got %v", err)
-		}
-		close(gate)
-	})
-}
-
 func TestStartEventComesFirstAndEarlyOverflowIsLoss(t *testing.T) {
 	var events []*api.Event
-	r := &reporter{stream: sensor.NewStream(&api.Sandbox{Id: "s"}, func(e *api.Event) { events = append(events, e) })}
+	r := newReporter(&api.Sandbox{Id: "s"}, func(e *api.Event) { events = append(events, e) })
 	const generated = maxEarlyEvents + 7
 	for range generated {
 		r.fromHost(&api.Event{Body: &api.Event_Connection{Connection: &api.Connection{}}})
 	}
-	r.start(&api.Manifest{})
+	r.start(&api.Started{})
 	r.account(api.Source_SOURCE_HOST, generated, 0, true)
-	r.end(0)
+	r.end(&api.Ended{})
 	if first, last := events[0], events[len(events)-1]; first.GetStarted() == nil || last.GetEnded().GetTotals().GetLost() != 7 {
 		t.Errorf("first %v, last %v", first, last)
 	}
-}
-
-func TestOnlyInsistenceKills(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var forwarded []syscall.Signal
-		causes := make(chan error, 1)
-		r := &relay{cancel: func(err error) { causes <- err }, warn: func(string) {}}
-		check(t, r.connect(func() error { return nil }, func(s syscall.Signal) { forwarded = append(forwarded, s) }))
-		for range killAfter + 1 {
-			time.Sleep(insistWindow + time.Second)
-			r.handle(syscall.SIGINT, time.Now())
-		}
-		r.handle(syscall.SIGHUP, time.Now())
-		r.handle(syscall.SIGTERM, time.Now())
-		r.handle(syscall.SIGTERM, time.Now())
-		want := append(slices.Repeat([]syscall.Signal{syscall.SIGINT}, killAfter+1), syscall.SIGHUP, syscall.SIGTERM, syscall.SIGKILL)
-		if !slices.Equal(forwarded, want) {
-			t.Errorf("forwarded %v, want %v", forwarded, want)
-		}
-		if cause := <-causes; !errors.Is(cause, interruption(syscall.SIGKILL)) {
-			t.Errorf("a guest that doesn't answer is ended by %v", cause)
-		}
-	})
 }

@@ -1,7 +1,8 @@
-// Package agent puts sandboxes under their policies: it wires a boundary, a
-// network link, the enforcer and the sensor together, and cleans up after them.
+// Package agent keeps a host's sandboxes under their policies. It wires the
+// enforcer, the sensor and the spool together, and serves the control API.
 //
-// A host is what any number of sandboxes share: the kernel's programs, their
-// ring and the way out for events. A sandbox is one workload's share of that.
-// Run is a private agent: one host with one sandbox, for the life of a command.
+// All that a restart needs is in the kernel: each sandbox's rules, and beside
+// them a record of what was asked for. A change stores the record and then puts
+// it in force, and a restart puts every record in force again. So the agent can
+// be killed at any point.
 package agent

@@ -25,6 +25,7 @@ var enforcedKeys = []string{
 	"ingress", "ingress.mode",
 	"ingress.allow", "ingress.allow.cidr", "ingress.allow.ports", "ingress.allow.protocol",
 	"ingress.deny", "ingress.deny.cidr", "ingress.deny.ports", "ingress.deny.protocol",
+	"limits", "limits.duration", "limits.egressBytes", "limits.processes", "limits.denials", "onBreach",
 }
 
 // Unenforced returns the keys of p that this build can't enforce, leaving out
@@ -48,17 +49,12 @@ func CheckKeys(p *policies.Policy) error {
 	if len(keys) == 0 {
 		return nil
 	}
-	return fmt.Errorf("this build can't enforce %s; nothing was started: remove what it can't enforce from the policy", describeKeys(keys))
+	return fmt.Errorf("this build can't enforce %s; remove what it can't enforce from the policy", describeKeys(keys))
 }
 
 // keysAmong returns those of the named keys that p uses.
 func keysAmong(p *policies.Policy, paths ...string) []policies.Key {
 	return slices.DeleteFunc(p.Keys(), func(key policies.Key) bool { return !slices.Contains(paths, key.Path) })
-}
-
-// lsmKeys returns the sections of p that only BPF LSM programs can serve.
-func lsmKeys(p *policies.Policy) []policies.Key {
-	return keysAmong(p, "files", "exec", "syscalls", "trace")
 }
 
 func describeKeys(keys []policies.Key) string {

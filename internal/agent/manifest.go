@@ -1,63 +1,67 @@
 package agent
 
 import (
-	"strings"
+	"slices"
 
 	"github.com/palisade-sandbox/palisade/api"
-	"github.com/palisade-sandbox/palisade/policies"
-	"github.com/palisade-sandbox/palisade/vmm"
 )
 
-// newManifest describes a sandbox whose enforcement is confirmed. lsm is why
-// the workload's kernel runs no LSM programs, or nil if it does. inspects is
-// whether any flow must show a name in its first message.
-func newManifest(spec Spec, info vmm.Info, lsm error, inspects bool) *api.Manifest {
-	manifest := &api.Manifest{Boundary: info.Class, Kernel: info.Kernel, Uncovered: append(uncovered(spec, lsm), unseenByNames(spec, inspects)...)}
-	add := func(name string, where api.Source, state api.ControlState, reason string) {
-		manifest.Controls = append(manifest.Controls, &api.Control{Name: name, Where: where, State: state, Reason: reason})
+// manifest says what really confines a sandbox whose rules are in force.
+func (s *sandbox) manifest() *api.Manifest {
+	r := s.now()
+	manifest := &api.Manifest{Boundary: r.Boundary, Kernel: r.Kernel, Uncovered: slices.Concat(r.uncovered(), r.unseenByNames(s.inspects.Load()))}
+	// add takes why the control can't be had, if it can't.
+	add := func(name string, where api.Source, requested, audited bool, lacking string) *api.Control {
+		control := &api.Control{Name: name, Where: where, State: api.ControlState_CONTROL_STATE_ENFORCED}
+		switch degraded := text(&s.degraded); {
+		case lacking != "":
+			control.State, control.Reason = api.ControlState_CONTROL_STATE_UNAVAILABLE, lacking
+		case !requested:
+			control.State = api.ControlState_CONTROL_STATE_NOT_REQUESTED
+		case degraded != "" && where == api.Source_SOURCE_HOST:
+			control.State, control.Reason = api.ControlState_CONTROL_STATE_DEGRADED, degraded
+		case audited:
+			control.State = api.ControlState_CONTROL_STATE_AUDITED
+		}
+		manifest.Controls = append(manifest.Controls, control)
+		return control
 	}
 
-	kernel := api.Source_SOURCE_HOST
-	if spec.Machine.Boundary == vmm.VM {
+	host, kernel := api.Source_SOURCE_HOST, api.Source_SOURCE_HOST
+	if r.isVM() {
 		kernel = api.Source_SOURCE_GUEST
 	}
 	for _, name := range []string{"files", "exec", "syscalls", "trace", "self-protection"} {
-		switch section := spec.Policy.Section(name); {
-		case lsm != nil:
-			add(name, kernel, api.ControlState_CONTROL_STATE_UNAVAILABLE, lsm.Error())
-		case section.Present || name == "trace" || name == "self-protection":
-			add(name, kernel, stateOf(section), "")
-		default:
-			add(name, kernel, api.ControlState_CONTROL_STATE_NOT_REQUESTED, "")
-		}
+		section := r.policy.Section(name)
+		add(name, kernel, section.Present || name == "trace" || name == "self-protection", section.Audited, r.NoLSM)
 	}
-
 	// These deny by default, whether or not the policy mentions them.
 	for _, name := range []string{"egress", "ingress", "anti-spoofing"} {
-		add(name, api.Source_SOURCE_HOST, stateOf(spec.Policy.Section(name)), "")
+		add(name, host, true, r.policy.Section(name).Audited, r.NoLink)
 	}
-	egress := stateOf(spec.Policy.Section("egress"))
-	add("dns", api.Source_SOURCE_HOST, egress, "")
-	if !inspects {
-		egress = api.ControlState_CONTROL_STATE_NOT_REQUESTED
+	audited := r.policy.Section("egress").Audited
+	if dns, cause := add("dns", host, true, audited, r.NoLink), text(&s.noRelay); cause != "" && dns.GetReason() == "" {
+		dns.State, dns.Reason = api.ControlState_CONTROL_STATE_DEGRADED, "queries over TCP are refused: "+cause
 	}
-	add("inspect", api.Source_SOURCE_HOST, egress, "")
-	if spec.Machine.Boundary == vmm.VM {
-		add("vmm-confinement", api.Source_SOURCE_HOST, api.ControlState_CONTROL_STATE_UNAVAILABLE, "no policy is applied to the VMM's own processes on the host")
+	add("inspect", host, s.inspects.Load(), audited, r.NoLink)
+	for _, key := range limitKeys {
+		if where := host; r.limit(key, nil) != 0 {
+			if key == processes {
+				where = kernel
+			}
+			add("limits."+key, where, true, r.policy.Limits().Audited, "")
+		}
+	}
+	if r.isVM() {
+		add("vmm-confinement", host, true, false, "no policy is applied to the VMM's own processes on the host")
 	}
 	return manifest
 }
 
-func stateOf(section policies.SectionState) api.ControlState {
-	if section.Audited {
-		return api.ControlState_CONTROL_STATE_AUDITED
-	}
-	return api.ControlState_CONTROL_STATE_ENFORCED
-}
-
 // unseenByNames lists what passes although the policy judges by name.
-func unseenByNames(spec Spec, inspects bool) (channels []string) {
-	if len(keysAmong(spec.Policy, "egress.allow.host")) > 0 {
+func (r *record) unseenByNames(inspects bool) (channels []string) {
+	policy := r.policy.Policy
+	if len(keysAmong(policy, "egress.allow.host")) > 0 {
 		channels = append(channels,
 			"other hosts at an allowed name's address, on ports that are not inspected",
 			"data in the DNS queries for allowed names")
@@ -65,22 +69,27 @@ func unseenByNames(spec Spec, inspects bool) (channels []string) {
 	if inspects {
 		channels = append(channels, "names after a flow's first ClientHello or request, or encrypted in it: a Host inside TLS, later requests, ECH")
 	}
-	if len(keysAmong(spec.Policy, "egress.proxies")) > 0 {
+	if len(keysAmong(policy, "egress.proxies")) > 0 {
 		channels = append(channels, "the address that a proxy finds for an allowed name, and what its tunnel carries")
 	}
 	return channels
 }
 
-func uncovered(spec Spec, lsm error) []string {
-	channels := []string{"standard input, output and error"}
-	if spec.Machine.Workspace != "" && !spec.Machine.WorkspaceReadOnly {
-		channels = append(channels, "what the host does with the workspace's files")
+func (r *record) uncovered() (channels []string) {
+	if r.Launch == nil {
+		channels = append(channels, "the files and sockets that it had open when it was attached", "links that it gets after it was attached")
+	} else {
+		channels = slices.Clone(r.Launch.Uncovered)
 	}
-	if spec.Machine.Boundary == vmm.Process && lsm != nil {
+	if r.NoLink != "" {
+		channels = append(channels, "the network")
+	}
+	if r.Boundary != "process" {
+		return channels
+	}
+	if r.NoLSM != "" {
 		channels = append(channels, "the host's files and Unix sockets, as far as the workload's user may use them")
-	}
-	if user, _, _ := strings.Cut(spec.Command.User, ":"); spec.Machine.Boundary == vmm.Process && lsm == nil &&
-		(user == "" || user == "root" || user == "0") && !spec.Policy.Section("files").Allowlist {
+	} else if (r.Launch == nil || r.Launch.AsRoot) && !r.policy.Section("files").Allowlist {
 		channels = append(channels, "the host's files that root owns, which no files allowlist limits")
 	}
 	return channels

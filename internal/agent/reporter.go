@@ -2,40 +2,122 @@ package agent
 
 import (
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/palisade-sandbox/palisade/api"
+	"github.com/palisade-sandbox/palisade/internal/denials"
 	"github.com/palisade-sandbox/palisade/sensor"
 )
 
-// maxEarlyEvents is how many events may wait for the start event. Any more are
-// reported as lost when the sandbox ends.
-const maxEarlyEvents = 256
+// maxEarlyEvents is how many events may wait for the start event. Any more are reported as lost.
+const maxEarlyEvents = 4096
 
-// reporter keeps a sandbox's start event first, although the link is guarded
-// and the guest talks before the manifest is known. A sandbox that never
-// starts reports nothing.
+// reporter is a sandbox's way into the spool. It keeps the start event first,
+// although rules hold and a guest talks before the manifest is known, and it
+// notes what the limits need to know. A sandbox that never starts reports nothing.
 type reporter struct {
 	stream *sensor.Stream
+	// denied gets a token when the sandbox is denied something.
+	denied chan struct{}
+	// sawProcess is set once an event has shown that it had one.
+	sawProcess atomic.Bool
 
-	mu      sync.Mutex
-	started bool
-	early   []func()
+	// mu is held around every call to the stream that delivers.
+	mu          sync.Mutex
+	started     bool
+	early       []func()
+	denials     denials.Counter
+	forkRefused time.Time
 }
 
-func (r *reporter) start(manifest *api.Manifest) {
+// savedReporter is a reporter in a checkpoint.
+type savedReporter struct {
+	Stream      []byte    `json:"stream"`
+	Denials     []byte    `json:"denials"`
+	ForkRefused time.Time `json:"forkRefused,omitzero"`
+}
+
+func newReporter(id *api.Sandbox, store func(*api.Event)) *reporter {
+	r := &reporter{denied: make(chan struct{}, 1)}
+	r.stream = sensor.NewStream(id, r.deliverTo(store))
+	return r
+}
+
+func restoreReporter(saved savedReporter, store func(*api.Event)) (_ *reporter, err error) {
+	r := &reporter{denied: make(chan struct{}, 1), forkRefused: saved.ForkRefused}
+	if r.stream, err = sensor.RestoreStream(saved.Stream, r.deliverTo(store)); err != nil {
+		return nil, err
+	}
+	r.started = r.stream.Started()
+	return r, r.denials.UnmarshalBinary(saved.Denials)
+}
+
+func (r *reporter) deliverTo(store func(*api.Event)) func(*api.Event) {
+	return func(event *api.Event) {
+		r.observe(event)
+		store(event)
+	}
+}
+
+func (r *reporter) observe(event *api.Event) {
+	if event.GetProcess() != nil {
+		r.sawProcess.Store(true)
+	}
+	verdict := event.GetVerdict()
+	if verdict.GetAction() < api.Action_ACTION_DENY {
+		return
+	}
+	r.denials.Add(event)
+	if verdict.GetReason() == api.Reason_REASON_PROCESS_LIMIT {
+		r.forkRefused = time.Unix(0, event.GetTimeUnixNano())
+	}
+	select {
+	case r.denied <- struct{}{}:
+	default:
+	}
+}
+
+// replay takes an event that an earlier agent stored.
+func (r *reporter) replay(event *api.Event) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.stream.Host(&api.Event{Body: &api.Event_Started{Started: &api.Started{Manifest: manifest}}})
+	r.stream.Replay(event)
+	r.observe(event)
+	r.started = true
+}
+
+// save returns false for a sandbox that hasn't started.
+func (r *reporter) save() (savedReporter, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.started {
+		return savedReporter{}, false
+	}
+	counted, _ := r.denials.MarshalBinary() // never fails
+	return savedReporter{Stream: r.stream.Snapshot(), Denials: counted, ForkRefused: r.forkRefused}, true
+}
+
+// refusals returns how many distinct targets were denied, and when a fork last was.
+func (r *reporter) refusals() (targets uint64, fork time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.denials.Count(), r.forkRefused
+}
+
+// start does nothing the second time, and says which it was.
+func (r *reporter) start(started *api.Started) (first bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.started {
+		return false
+	}
+	r.stream.Host(&api.Event{Body: &api.Event_Started{Started: started}})
 	for _, report := range r.early {
 		report()
 	}
 	r.started, r.early = true, nil
-}
-
-func (r *reporter) hasStarted() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.started
+	return true
 }
 
 func (r *reporter) afterStart(report func()) {
@@ -56,12 +138,40 @@ func (r *reporter) account(source api.Source, generated, dropped uint64, final b
 	r.afterStart(func() { r.stream.Account(source, generated, dropped, final) })
 }
 
-func (r *reporter) finding(kind api.FindingKind, detail string) {
-	r.fromHost(&api.Event{Body: &api.Event_Finding{Finding: &api.Finding{Kind: kind, Detail: detail}}})
+func (r *reporter) accountSynced(generated uint64) {
+	r.afterStart(func() { r.stream.AccountSynced(api.Source_SOURCE_HOST, generated) })
 }
 
-func (r *reporter) end(exitCode int) {
-	if r.hasStarted() {
-		r.stream.End(&api.Ended{ExitCode: new(int32(exitCode))})
-	}
+// lost returns false if the sandbox's last event has gone out.
+func (r *reporter) lost(events uint64, cause string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.stream.Lost(events, cause)
+	return !r.stream.Ended()
+}
+
+func (r *reporter) finding(kind api.FindingKind, detail string) {
+	r.fromHost(findingEvent(kind, detail))
+}
+
+func (r *reporter) change(kind api.ChangeKind, why motive, detail string) {
+	r.fromHost(changeEvent(kind, why, detail))
+}
+
+func (r *reporter) end(ended *api.Ended) {
+	r.afterStart(func() { r.stream.End(ended) })
+}
+
+// motive is who wants a change, and why. Without a caller it is the agent.
+type motive struct {
+	caller *api.Caller
+	reason string
+}
+
+func findingEvent(kind api.FindingKind, detail string) *api.Event {
+	return &api.Event{Body: &api.Event_Finding{Finding: &api.Finding{Kind: kind, Detail: detail}}}
+}
+
+func changeEvent(kind api.ChangeKind, why motive, detail string) *api.Event {
+	return &api.Event{Body: &api.Event_Change{Change: &api.Change{Kind: kind, Caller: why.caller, Reason: why.reason, Detail: detail}}}
 }

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"os"
@@ -9,7 +10,6 @@ import (
 
 	"github.com/palisade-sandbox/palisade/internal/network"
 	"github.com/palisade-sandbox/palisade/policies"
-	"github.com/palisade-sandbox/palisade/vmm"
 )
 
 // maxResolvers is as many as the C libraries read from resolv.conf.
@@ -33,50 +33,34 @@ func ParseResolvers(texts []string) ([]netip.Addr, error) {
 	return resolvers, nil
 }
 
-// chooseResolvers returns the given resolvers, or else those of the host's that
-// a sandbox can reach. Only a policy without host rules can do with none.
-func chooseResolvers(policy *policies.Policy, given []netip.Addr) ([]netip.Addr, error) {
+// chooseResolvers returns the given resolvers, or else the configured ones, or
+// else those of the host's that a link in the network namespace ns can reach.
+func (a *Agent) chooseResolvers(ns *os.File, texts []string) ([]netip.Addr, error) {
+	given, err := ParseResolvers(texts)
+	if err != nil {
+		return nil, invalid(err)
+	}
+	if len(given) == 0 {
+		given = a.config.DNS
+	}
 	for _, address := range given {
-		if err := network.CheckResolverIn(nil, address); err != nil {
+		if err := network.CheckResolverIn(ns, address); err != nil {
 			return nil, fmt.Errorf("a sandbox can't reach the resolver %s: %w; give --dns another", address, err)
 		}
 	}
 	if len(given) > 0 {
 		return given, nil
 	}
-	var usable []netip.Addr
-	var causes []string
-	for _, address := range network.HostResolvers() {
-		if err := network.CheckResolverIn(nil, address); err != nil {
-			causes = append(causes, fmt.Sprintf("%s: %v", address, err))
-		} else if len(usable) < maxResolvers {
-			usable = append(usable, address)
-		}
-	}
-	if keys := hostKeys(policy); len(usable) == 0 && len(keys) > 0 {
-		if len(causes) == 0 {
-			causes = []string{"/etc/resolv.conf names none"}
-		}
-		return nil, fmt.Errorf("%s needs a resolver, and a sandbox can reach none of this host's (%s); name one with --dns",
-			describeKeys(keys[:1]), strings.Join(causes, "; "))
-	}
-	return usable, nil
+	usable := slices.DeleteFunc(network.HostResolvers(), func(address netip.Addr) bool { return network.CheckResolverIn(ns, address) != nil })
+	return usable[:min(len(usable), maxResolvers)], nil
 }
 
-// resolvConf returns the resolvers to name in the sandbox's resolv.conf. A process
-// sandbox's is mounted over the host's, and nothing is created in the host's /etc.
-func (s *sandbox) resolvConf() ([]netip.Addr, error) {
-	_, err := os.Stat("/etc/resolv.conf")
-	switch {
-	case err == nil || s.spec.Machine.Boundary == vmm.VM:
-		return s.resolvers, nil
-	case len(s.spec.Resolvers) > 0:
-		return nil, fmt.Errorf("name the resolvers to a process sandbox: %w; create that file, even empty", err)
+// requireResolver refuses a policy that names hosts to a sandbox that can't look any up.
+func requireResolver(policy *policies.Policy, resolvers []netip.Addr) error {
+	keys := keysAmong(policy, "egress.allow.host", "egress.deny.host")
+	if len(resolvers) > 0 || len(keys) == 0 {
+		return nil
 	}
-	return nil, nil
-}
-
-// hostKeys returns the keys of p that name hosts.
-func hostKeys(p *policies.Policy) []policies.Key {
-	return keysAmong(p, "egress.allow.host", "egress.deny.host")
+	listed := cmp.Or(strings.Join(texts(network.HostResolvers()), ", "), "/etc/resolv.conf names none")
+	return fmt.Errorf("%s needs a resolver, and a sandbox can reach none of this host's (%s); name one with --dns", describeKeys(keys[:1]), listed)
 }

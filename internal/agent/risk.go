@@ -21,7 +21,7 @@ func riskShortfall(p *policies.Policy, class string) (shortfall, remedy string) 
 	}
 	shortfall = fmt.Sprintf("policy %s has risk %s, and the boundary (%s) serves only %s", p.Name(), p.Risk(), class, strings.Join(served, " and "))
 	if p.Risk() == "high" {
-		return shortfall, "high needs a KVM microVM with a confined VMM, which run doesn't provide: lower the risk"
+		return shortfall, "high needs a KVM microVM with a confined VMM, which this build doesn't provide: lower the risk"
 	}
-	return shortfall, "use --boundary vm"
+	return shortfall, "use a container or a VM, such as run's --boundary vm"
 }

@@ -3,131 +3,196 @@ package agent
 import (
 	"context"
 	"errors"
-	"io/fs"
+	"fmt"
 	"net/netip"
-	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/enforcer"
-	"github.com/palisade-sandbox/palisade/internal/network"
-	"github.com/palisade-sandbox/palisade/internal/resolver"
-	"github.com/palisade-sandbox/palisade/sensor"
-	"github.com/palisade-sandbox/palisade/vmm"
+	"github.com/palisade-sandbox/palisade/internal/workload"
 )
 
-// lossInterval is how often the host kernel's drop count is read.
-const lossInterval = time.Second
-
-// sandbox is one workload under one policy. Its life is launch, the session's
-// Start, wait, stop, and, once the host's ring is drained, end.
+// sandbox is one workload under one policy.
 type sandbox struct {
-	host      *host
-	spec      Spec
-	footprint footprint
-	kernel    *enforcer.Sandbox
-	report    *reporter
-	// fail has the sandbox stopped, as a control no longer holds.
-	fail func(error)
+	agent    *Agent
+	kernel   *enforcer.Sandbox
+	workload *workload.Workload
+	// holder is set if a launcher made the sandbox.
+	holder *workload.Workload
+	report *reporter
+	// public holds its own addresses that lie in no private range.
+	public []netip.Prefix
 
-	// These are set as launch gets to them.
-	resolvers []netip.Addr
-	link      *network.Link
-	dns       *resolver.Relay
-	inspects  bool
-	session   *vmm.Session
-	guest     *vmm.Guest
-	watchers  []func() // each ends a goroutine and waits for it
+	// life ends with the sandbox, or with the agent.
+	life  context.Context
+	leave context.CancelCauseFunc
+	// abort ends the attach early, and is harmless afterwards.
+	abort context.CancelCauseFunc
+
+	record atomic.Pointer[record]
+	guest  atomic.Pointer[guest]
+	// guestFault is when its stream last broke, in Unix nanoseconds.
+	guestFault atomic.Int64
+	// These say why its latest policy is not in force on the host, and in the guest.
+	policyError, guestError atomic.Pointer[string]
+	// degraded says why a control may not hold. noRelay is the same for DNS over TCP alone.
+	degraded, noRelay atomic.Pointer[string]
+	// inspects is whether some flow must show a name in its first message.
+	inspects atomic.Bool
+	// closed holds the addresses that its rules count as private, beyond the private ranges.
+	closed atomic.Pointer[[]netip.Prefix]
+
+	// mu is held by whatever changes the sandbox, from its attach on. It guards what follows.
+	mu    sync.Mutex
+	ended bool
+	// paths belongs to the guest's turn instead, if there is a guest.
+	paths paths
+	// tableKey is that of the table in force on the host.
+	tableKey string
+	wiring   wiring
+	// holderGone is when the launcher's sandbox was first seen to have gone.
+	holderGone time.Time
 }
 
-func (h *host) newSandbox(spec Spec, f footprint, fail func(error)) (*sandbox, error) {
-	kernel, err := h.enforcer.NewSandbox()
+func (a *Agent) newSandbox(kernel *enforcer.Sandbox, r *record, w, holder *workload.Workload, report *reporter) *sandbox {
+	s := &sandbox{agent: a, kernel: kernel, workload: w, holder: holder, report: report, public: r.publicAddresses(), abort: func(error) {}}
+	s.life, s.leave = context.WithCancelCause(a.life)
+	s.record.Store(r)
+	return s
+}
+
+// now returns the current record.
+func (s *sandbox) now() *record { return s.record.Load() }
+
+// errEnded is the error of an operation on a sandbox that ended first.
+var errEnded = errors.New("the sandbox has ended")
+
+// locked calls f as the one change to a sandbox that hasn't ended, and stores its events.
+func (s *sandbox) locked(f func() error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ended {
+		return errEnded
+	}
+	defer s.agent.commit()
+	return f()
+}
+
+// withSandbox is locked, for a call that names a sandbox.
+func (a *Agent) withSandbox(id string, f func(*sandbox) error) (*sandbox, error) {
+	s := a.sandboxes.named(id)
+	if s == nil {
+		return nil, notFound(id)
+	}
+	err := s.locked(func() error { return f(s) })
+	if errors.Is(err, errEnded) {
+		return nil, notFound(id)
+	}
+	return s, refused(err)
+}
+
+// store edits the record. The edit stands even with an error, which means that a restart would forget it.
+func (s *sandbox) store(edit func(*record)) error {
+	next := *s.now()
+	edit(&next)
+	return s.save(&next)
+}
+
+func (s *sandbox) save(r *record) error {
+	s.record.Store(r)
+	if err := s.agent.enforcer.SetNote(noteName(recordNote, s.kernel.Number()), encode(r)); err != nil {
+		return fmt.Errorf("store the state of sandbox %s: %w", r.ID, err)
+	}
+	return nil
+}
+
+// change edits the record, and puts the rules that follow from it in force on
+// the host. After an error the old record and rules hold.
+func (s *sandbox) change(edit func(*record)) (warnings []string, err error) {
+	old := s.now()
+	next := *old
+	edit(&next)
+	if next.limit(processes, next.Grants) != old.limit(processes, old.Grants) {
+		next.ProcessLimitSet = time.Now()
+	}
+	rules, warnings, err := s.compile(&next)
 	if err != nil {
 		return nil, err
 	}
-	identity := &api.Sandbox{Id: f.entry.ID(), Labels: spec.Labels, PolicyName: spec.Policy.Name(), PolicyVersion: spec.Policy.Version()}
-	report := &reporter{stream: sensor.NewStream(identity, h.deliver)}
-	report.stream.AddPolicy(spec.Policy.Tag(), spec.Policy.Name(), spec.Policy.Version(), spec.Policy.Rules())
-	h.register(kernel.Number(), report)
-	return &sandbox{host: h, spec: spec, footprint: f, kernel: kernel, report: report, fail: fail}, nil
-}
-
-// watchLoss reports the host's dropped records while the sandbox runs.
-func (s *sandbox) watchLoss() {
-	quit, done := make(chan struct{}), make(chan struct{})
-	s.watchers = append(s.watchers, func() { close(quit); <-done })
-	go func() {
-		defer close(done)
-		ticker := time.NewTicker(lossInterval)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-quit:
-				return
-			case <-ticker.C:
-				if err := s.account(false); err != nil {
-					s.fail(err)
-					return
-				}
-			}
+	if err = s.save(&next); err == nil {
+		err = s.install(rules)
+	}
+	if err != nil {
+		if undo := errors.Join(s.save(old), s.refresh()); undo != nil {
+			s.degrade(fmt.Errorf("a change failed half-way, and could not be undone: %w", undo))
 		}
-	}()
+		return nil, internal(err)
+	}
+	return warnings, nil
 }
 
-func (s *sandbox) account(final bool) error {
-	counts, err := s.kernel.Counts()
-	if err == nil {
-		s.report.account(api.Source_SOURCE_HOST, counts.Generated, counts.Dropped, final)
+// refresh puts the current record's rules in force.
+func (s *sandbox) refresh() error {
+	rules, _, err := s.compile(s.now())
+	if err != nil {
+		return err
+	}
+	return s.install(rules)
+}
+
+// degrade answers a control that may no longer hold: the sandbox doesn't run on without it.
+func (s *sandbox) degrade(cause error) {
+	text := cause.Error()
+	if before := s.degraded.Swap(&text); before != nil && *before == text {
+		return
+	}
+	s.report.finding(api.FindingKind_FINDING_KIND_DEGRADED, text)
+	s.warn(text)
+	if before := s.now(); before.Frozen || before.Stopped != "" {
+		return
+	}
+	// Nobody could release a private agent's sandbox.
+	action := api.ChangeKind_CHANGE_KIND_FREEZE
+	if s.agent.options.Private {
+		action = api.ChangeKind_CHANGE_KIND_STOP
+	}
+	if err := s.act(action, motive{reason: text}); err != nil {
+		s.warn(err.Error())
+	}
+}
+
+func (s *sandbox) warn(message string) {
+	if !s.agent.options.Private {
+		message = fmt.Sprintf("sandbox %s: %s", s.now().ID, message)
+	}
+	s.agent.options.Warn(message)
+}
+
+// letGo closes what this process holds for the sandbox. Its rules stay in force.
+func (s *sandbox) letGo() error {
+	s.leave(errEnded)
+	err := errors.Join(s.disconnect(), s.workload.Close())
+	if s.holder != nil {
+		err = errors.Join(err, s.holder.Close())
 	}
 	return err
 }
 
-// wait returns the workload's exit code.
-func (s *sandbox) wait(ctx context.Context) (int, error) {
-	exit, err := s.session.Wait(ctx)
-	if err == nil && s.guest != nil {
-		err = s.guest.Drain(ctx)
-	}
-	// A guest that gives a reason for giving up has still ended its stream early.
-	var ownOutput *fs.PathError
-	gaveUp := s.spec.Machine.Boundary == vmm.VM && err != nil && ctx.Err() == nil && !errors.As(err, &ownOutput)
-	if gaveUp || errors.Is(err, vmm.ErrGuestStream) {
-		// The guest's console follows, which is for the operator alone.
-		summary, _, _ := strings.Cut(err.Error(), "\n")
-		s.report.finding(api.FindingKind_FINDING_KIND_GUEST_STREAM, summary)
-	}
-	if err == nil && exit.Message != "" {
-		s.host.warn(exit.Message)
-	}
-	return exit.Code, err
-}
-
-// stop ends the sandbox's processes and removes its link. If it fails,
-// something may still be running, so enforcement must stay on.
-func (s *sandbox) stop() error {
-	var err error
-	if s.guest != nil {
-		err = s.guest.Close()
-	}
-	if s.session != nil {
-		err = errors.Join(err, s.session.Close())
-	}
-	err = errors.Join(err, s.footprint.group.Kill())
-	for _, stop := range s.watchers {
-		stop()
-	}
-	if s.dns != nil {
-		err = errors.Join(err, s.dns.Close())
-	}
-	if s.link != nil {
-		err = errors.Join(err, s.kernel.CloseLinks(), s.link.Close())
+// disconnect ends the sandbox's streams and relays, which are what makes events outside the ring.
+func (s *sandbox) disconnect() error {
+	err := s.wiring.close()
+	if g := s.guest.Swap(nil); g != nil {
+		err = errors.Join(err, g.Close())
 	}
 	return err
 }
 
-// end reconciles the host's events with what its kernel generated, and sends the last event.
-func (s *sandbox) end(exitCode int) error {
-	err := s.account(true)
-	s.report.end(exitCode)
-	return err
+// text returns what p points to, or nothing.
+func text(p *atomic.Pointer[string]) string {
+	if value := p.Load(); value != nil {
+		return *value
+	}
+	return ""
 }

@@ -17,6 +17,7 @@ func TestMain(m *testing.M) { lab.Main(m, harness.Binaries(), lab.OnlyNatively()
 
 func TestDemoFitsAScreenAndChecksItself(t *testing.T) {
 	t.Setenv("PALISADE_STATE_DIR", t.TempDir())
+	t.Setenv("PALISADE_SOCKET", t.TempDir()+"/agent.sock")
 	d := demo{palisade: lab.Binary(t, "palisade"), policy: "../../examples/demo.yaml", events: filepath.Join(t.TempDir(), "events")}
 	var screen strings.Builder
 	if err := d.show(t.Context(), &screen); err != nil || strings.Count(screen.String(), "\n") > 22 {

@@ -155,8 +155,7 @@ func (f *family) anyRunning() (bool, error) {
 }
 
 // includes reports whether p is known, or descends from a process that is.
-func (f *family) includes(p process) bool {
-	lineage := p.lineage()
+func (f *family) includes(lineage []identity) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return slices.ContainsFunc(lineage, func(id identity) bool { return f.known[id] })

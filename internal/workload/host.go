@@ -27,6 +27,8 @@ type Record struct {
 	// Cgroup is a path within the hierarchy.
 	Cgroup   string `json:"cgroup,omitempty"`
 	CgroupID uint64 `json:"cgroupId,omitempty"`
+	// Fresh is set if nothing had ever run in the cgroup.
+	Fresh bool `json:"fresh,omitempty"`
 }
 
 // Host is what the workloads of a machine share. It is safe for concurrent use.
@@ -122,7 +124,8 @@ func (h *Host) findCgroup(name string) (*Workload, error) {
 	if group.Threaded() {
 		return nil, fmt.Errorf("cgroup %q is threaded; give the domain above it", path)
 	}
-	return h.open(Record{Version: recordVersion, Boot: h.boot, Cgroup: path, CgroupID: stat.Ino})
+	ran, err := group.HasRun()
+	return h.open(Record{Version: recordVersion, Boot: h.boot, Cgroup: path, CgroupID: stat.Ino, Fresh: err == nil && !ran})
 }
 
 // Open returns the workload of a record, frozen if it was left so. One that has

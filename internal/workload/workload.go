@@ -152,16 +152,29 @@ func (w *Workload) covers(other *Workload) bool {
 
 // Contains reports whether a process is in the cgroup, descends from the process
 // or is frozen with them. It doesn't ask for the kernel's members.
-func (w *Workload) Contains(pid int) bool {
+func (w *Workload) Contains(pid int) bool { return InAny(pid, []*Workload{w}) }
+
+// InAny reports whether one of workloads contains a process.
+func InAny(pid int, workloads []*Workload) bool {
 	p, err := readProcess(pid)
 	if err != nil {
 		return false
 	}
-	if w.family != nil && w.family.includes(p) {
-		return true
-	}
+	lineage := sync.OnceValue(p.lineage)
 	path, err := p.cgroup()
-	return err == nil && (w.inGroup(path) || w.pens.isPen(path))
+	return slices.ContainsFunc(workloads, func(w *Workload) bool {
+		return w.family != nil && w.family.includes(lineage()) || err == nil && (w.inGroup(path) || w.pens.isPen(path))
+	})
+}
+
+// Used reports whether a cgroup is known to have had a process, or can't get one
+// any more. For one that had run something before Find, it knows only the latter.
+func (w *Workload) Used() bool {
+	var ran bool
+	if w.record.Fresh {
+		_ = w.onGroup(func(g cgroup.Group) (err error) { ran, err = g.HasRun(); return err }) // if unknown, it stays guarded
+	}
+	return ran || w.Removed()
 }
 
 // Close frees what the workload holds. Its processes stay as they are, frozen or not.

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/cilium/ebpf"
+
+	"github.com/palisade-sandbox/palisade/internal/statedir"
 )
 
 func check(t *testing.T, err error) {
@@ -34,8 +36,8 @@ func TestOnlyReleasedEntriesAreAbandoned(t *testing.T) {
 	dead, err := dir.Create()
 	check(t, err)
 	check(t, dead.Save(Record{CgroupParent: "/a"}))
-	pins, err := dead.MountPins()
-	check(t, err)
+	pins := filepath.Join(dead.Path(), statedir.PinsName)
+	check(t, statedir.MountPins(pins))
 	pinned, err := ebpf.NewMap(&ebpf.MapSpec{Type: ebpf.Array, KeySize: 4, ValueSize: 4, MaxEntries: 1})
 	check(t, err)
 	check(t, errors.Join(pinned.Pin(filepath.Join(pins, "map")), pinned.Close(), dead.Release()))

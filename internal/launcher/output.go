@@ -1,4 +1,4 @@
-package agent
+package launcher
 
 import (
 	"errors"
@@ -9,10 +9,10 @@ import (
 	"github.com/palisade-sandbox/palisade/exporters"
 )
 
-// output is where a private agent's events go.
+// output is where a run's events go.
 type output struct {
 	exporter exporters.Exporter
-	// file is nil unless the agent opened one.
+	// file is nil unless the run opened one.
 	file *os.File
 	// path is set if that is a regular file.
 	path string

@@ -1,4 +1,4 @@
-package agent
+package launcher
 
 import (
 	"errors"
@@ -6,23 +6,27 @@ import (
 	"io/fs"
 	"path"
 
-	"github.com/palisade-sandbox/palisade/internal/agent/internal/state"
 	"github.com/palisade-sandbox/palisade/internal/cgroup"
+	"github.com/palisade-sandbox/palisade/internal/launcher/internal/state"
 	"github.com/palisade-sandbox/palisade/internal/network"
 )
 
-// footprint is what a sandbox has that would outlast its agent: an entry in the
-// state directory, with the pins and the link's record, and its cgroups.
+// footprint is what a sandbox has that would outlast its launcher: an entry in the state
+// directory, with the link's record and a private agent's pins, and its cgroups.
 type footprint struct {
 	entry *state.Entry
 	group cgroup.Group
+	// cgroupPath is where group lies in the hierarchy.
+	cgroupPath string
 }
 
-// support holds the VMM and its helpers, or a process sandbox's init.
-func (f footprint) support() cgroup.Group { return f.group.Child("support") }
-
-// workload holds a process sandbox's workload.
-func (f footprint) workload() cgroup.Group { return f.group.Child("workload") }
+// The cgroups inside a sandbox's own.
+const (
+	// supportGroup holds the VMM and its helpers, or a process sandbox's init.
+	supportGroup = "support"
+	// workloadGroup holds a process sandbox's workload.
+	workloadGroup = "workload"
+)
 
 // newFootprint nests the cgroups in the caller's, so that its limits hold for the sandbox.
 func newFootprint(runs *state.Directory, cgroups *cgroup.Hierarchy) (footprint, error) {
@@ -37,7 +41,7 @@ func newFootprint(runs *state.Directory, cgroups *cgroup.Hierarchy) (footprint, 
 	if err != nil {
 		return footprint{}, errors.Join(err, entry.Remove())
 	}
-	for _, group := range []cgroup.Group{f.group, f.support(), f.workload()} {
+	for _, group := range []cgroup.Group{f.group, f.group.Child(supportGroup), f.group.Child(workloadGroup)} {
 		if err := group.Create(); err != nil {
 			return footprint{}, errors.Join(err, f.erase())
 		}
@@ -50,8 +54,9 @@ func footprintOf(entry *state.Entry, cgroups *cgroup.Hierarchy) (footprint, erro
 	if err != nil {
 		return footprint{}, err
 	}
-	group, err := cgroups.Group(path.Join(record.CgroupParent, "palisade-"+entry.ID()))
-	return footprint{entry: entry, group: group}, err
+	f := footprint{entry: entry, cgroupPath: path.Join(record.CgroupParent, "palisade-"+entry.ID())}
+	f.group, err = cgroups.Group(f.cgroupPath)
+	return f, err
 }
 
 // erase removes processes, then the link, then the pins, so that nothing is
@@ -70,7 +75,7 @@ func (f footprint) erase() error {
 	return f.entry.Remove()
 }
 
-// sweep erases the sandboxes of agents that died.
+// sweep erases the sandboxes of launchers that died.
 func sweep(runs *state.Directory, cgroups *cgroup.Hierarchy, warn func(string)) {
 	entries, err := runs.Abandoned()
 	if err != nil {

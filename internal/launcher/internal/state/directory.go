@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -15,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/palisade-sandbox/palisade/internal/statedir"
 )
 
 const (
@@ -33,15 +34,8 @@ type Directory struct{ path string }
 // Open makes the directory if it is missing. It must be the caller's alone,
 // as its records say which processes to kill.
 func Open(path string) (*Directory, error) {
-	if err := os.MkdirAll(path, 0o700); err != nil {
+	if err := statedir.Make(path); err != nil {
 		return nil, err
-	}
-	var stat unix.Stat_t
-	if err := unix.Stat(path, &stat); err != nil {
-		return nil, &fs.PathError{Op: "stat", Path: path, Err: err}
-	}
-	if int(stat.Uid) != os.Geteuid() || stat.Mode&0o022 != 0 {
-		return nil, fmt.Errorf("%s can be changed by other users", path)
 	}
 	return &Directory{path: path}, nil
 }

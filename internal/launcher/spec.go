@@ -1,66 +1,32 @@
-package agent
+package launcher
 
 import (
 	"errors"
-	"fmt"
-	"net/netip"
 	"os"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
+	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/internal/network"
-	"github.com/palisade-sandbox/palisade/policies"
 	"github.com/palisade-sandbox/palisade/vmm"
-)
-
-// Limits on labels, which every event repeats.
-const (
-	maxLabels     = 64
-	maxLabelBytes = 1024
 )
 
 // Spec describes a sandbox to launch.
 type Spec struct {
-	Policy *policies.Policy
+	Policy *api.PolicySource
 	Labels map[string]string
 	// AcceptWeakerBoundary lets the sandbox start in a boundary that doesn't
 	// serve the policy's risk, at the price of a finding.
 	AcceptWeakerBoundary bool
-	// Resolvers are the sandbox's DNS servers; by default, the host's upstream ones.
-	Resolvers []netip.Addr
+	// Resolvers are the sandbox's DNS servers; by default, the agent's.
+	Resolvers []string
 	// Ports are the host's ports that lead to the sandbox.
 	Ports []network.Port
 
 	// Machine is the boundary to build. Its link, resolvers, cgroups, host name
-	// and callbacks are the agent's to fill in.
+	// and sensor's socket are Run's to fill in.
 	Machine vmm.Spec
-	// Command is the workload. Its terminal is the agent's to fill in.
+	// Command is the workload. Its terminal is Run's to fill in.
 	Command vmm.Command
-}
-
-// ParseLabels turns a list of KEY=VALUE into labels.
-func ParseLabels(pairs []string) (map[string]string, error) {
-	if len(pairs) > maxLabels {
-		return nil, fmt.Errorf("%d labels were given, and the limit is %d", len(pairs), maxLabels)
-	}
-	labels := make(map[string]string, len(pairs))
-	for _, pair := range pairs {
-		key, value, ok := strings.Cut(pair, "=")
-		_, repeated := labels[key]
-		switch {
-		case len(pair) > maxLabelBytes:
-			return nil, fmt.Errorf("label %.20q... is longer than %d bytes", pair, maxLabelBytes)
-		case !ok || key == "":
-			return nil, fmt.Errorf("label %q is not KEY=VALUE", pair)
-		case !utf8.ValidString(pair) || strings.ContainsFunc(pair, unicode.IsControl):
-			return nil, fmt.Errorf("label %q must be UTF-8 text without control characters", pair)
-		case repeated:
-			return nil, fmt.Errorf("label %q is given twice", key)
-		}
-		labels[key] = value
-	}
-	return labels, nil
 }
 
 // ParseEnvironment turns a list of NAME=VALUE and NAME into an environment. A

@@ -4,20 +4,16 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
+	"github.com/palisade-sandbox/palisade/internal/statedir"
 )
 
 // Version is the layout of entries that this package reads and writes.
 const Version = 1
 
-const (
-	recordName = "record.json"
-	pinsName   = "pins"
-)
+const recordName = "record.json"
 
 // Record names what a sandbox holds outside its entry. It is saved before those things are made.
 type Record struct {
@@ -71,21 +67,9 @@ func (e *Entry) Load() (Record, error) {
 	return record, nil
 }
 
-// MountPins mounts the entry's bpffs and returns its directory.
-func (e *Entry) MountPins() (string, error) {
-	dir := filepath.Join(e.path, pinsName)
-	if err := os.Mkdir(dir, 0o700); err != nil {
-		return "", err
-	}
-	if err := unix.Mount("palisade", dir, "bpf", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "mode=0700"); err != nil {
-		return "", &fs.PathError{Op: "mount bpffs on", Path: dir, Err: err}
-	}
-	return dir, nil
-}
-
 // Remove drops the pins, deletes the entry and releases it.
 func (e *Entry) Remove() error {
-	err := removePins(filepath.Join(e.path, pinsName))
+	err := statedir.RemovePins(filepath.Join(e.path, statedir.PinsName))
 	if err == nil {
 		err = os.RemoveAll(e.path)
 	}
@@ -94,24 +78,3 @@ func (e *Entry) Remove() error {
 
 // Release unlocks the entry and leaves it for a later cleanup.
 func (e *Entry) Release() error { return e.lock.Close() }
-
-func removePins(dir string) error {
-	pins, err := os.ReadDir(dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	// Unmounting alone would leave the pins alive in mount namespaces that copied the mount.
-	for _, pin := range pins {
-		// EPERM: the kernel's own debugging files, which can't be removed.
-		if err := os.RemoveAll(filepath.Join(dir, pin.Name())); err != nil && !errors.Is(err, unix.EPERM) {
-			return err
-		}
-	}
-	// EINVAL: never mounted, or only in its owner's mount namespace.
-	if err := unix.Unmount(dir, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW); err != nil && !errors.Is(err, unix.EINVAL) {
-		return &fs.PathError{Op: "unmount", Path: dir, Err: err}
-	}
-	return nil
-}

@@ -1,0 +1,108 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/palisade-sandbox/palisade/exporters/spool"
+	"github.com/palisade-sandbox/palisade/internal/statedir"
+)
+
+// checkpoint is where the sandboxes' streams stood at some time. With the
+// events that the spool took afterwards, it says where they stand at any later one.
+type checkpoint struct {
+	// Boot tells one run of the kernel from the next.
+	Boot string `json:"boot"`
+	// Cursor precedes every event that Sandboxes don't cover.
+	Cursor uint64 `json:"cursor"`
+	// Sandboxes are by instance.
+	Sandboxes map[string]savedReporter `json:"sandboxes"`
+}
+
+func bootID() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // without it, every boot looks alike
+	return string(id)
+}
+
+// checkpoint does nothing if there has been no event since the last.
+func (a *Agent) checkpoint() error {
+	c := checkpoint{Boot: bootID(), Cursor: a.spool.End(), Sandboxes: map[string]savedReporter{}}
+	if a.options.Private || c.Cursor == a.checkpointed {
+		return nil
+	}
+	for _, s := range a.sandboxes.all() {
+		if saved, started := s.report.save(); started {
+			c.Sandboxes[s.now().Instance] = saved
+		}
+	}
+	// A checkpoint must not cover an event that a crash could still lose.
+	err := a.spool.Flush()
+	if err == nil {
+		err = statedir.Replace(filepath.Join(a.options.StateDir, checkpointName), encode(c))
+	}
+	if err != nil {
+		return fmt.Errorf("events can't be stored, and those that don't fit in memory will be reported as lost: %w", err)
+	}
+	a.checkpointed = c.Cursor
+	return nil
+}
+
+// recollect returns, by instance, the reporters of the sandboxes that hadn't
+// ended when the last agent did, and of those that are wanted in any case.
+func (a *Agent) recollect(wanted map[string]bool) (reporters map[string]*reporter, rebooted bool, err error) {
+	c, reporters, err := a.readCheckpoint()
+	if errors.Is(err, errNewerFormat) {
+		return nil, false, err
+	} else if err != nil {
+		// The spool has it all too, as far back as it goes.
+		c, reporters = checkpoint{}, map[string]*reporter{}
+		if !errors.Is(err, fs.ErrNotExist) {
+			a.options.Warn(fmt.Sprintf("%v; reading the whole spool in its place", err))
+		}
+	}
+	reader := a.spool.Read(c.Cursor, spool.Filter{})
+	defer reader.Close()
+	for {
+		batch, err := reader.Next(a.life, false)
+		if errors.Is(err, io.EOF) {
+			return reporters, c.Boot != bootID(), nil
+		} else if err != nil {
+			return nil, false, err
+		}
+		for _, event := range batch.GetEvents() {
+			instance := event.GetSandbox().GetInstance()
+			if instance == "" {
+				continue
+			}
+			if reporters[instance] == nil {
+				reporters[instance] = newReporter(event.GetSandbox(), a.spool.Append)
+			}
+			reporters[instance].replay(event)
+			if event.GetEnded() != nil && !wanted[instance] {
+				delete(reporters, instance)
+			}
+		}
+	}
+}
+
+func (a *Agent) readCheckpoint() (c checkpoint, reporters map[string]*reporter, err error) {
+	name := filepath.Join(a.options.StateDir, checkpointName)
+	data, err := os.ReadFile(name)
+	if err != nil {
+		return c, nil, err
+	}
+	if c, err = decode[checkpoint](name, data); err != nil {
+		return c, nil, err
+	}
+	reporters = map[string]*reporter{}
+	for instance, saved := range c.Sandboxes {
+		if reporters[instance], err = restoreReporter(saved, a.spool.Append); err != nil {
+			return c, nil, fmt.Errorf("read %s: %w", name, err)
+		}
+	}
+	return c, reporters, nil
+}

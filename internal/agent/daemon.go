@@ -1,0 +1,87 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"sync"
+	"syscall"
+
+	"github.com/palisade-sandbox/palisade/internal/control"
+)
+
+// Daemon configures Serve.
+type Daemon struct {
+	Options
+	Socket string
+	// Events is a file to which OCSF lines are added, "-" for Stdout, or empty.
+	Events string
+	Stdout *os.File
+	// Ready is called once the sandboxes are adopted and the socket takes calls.
+	Ready func(adopted int)
+}
+
+// Serve runs the host's agent until ctx ends, or it is unloaded. It reloads the
+// policy directory when that changes, and on SIGHUP.
+func Serve(ctx context.Context, daemon Daemon) (err error) {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
+	// A closed standard output is then an error, and not the end.
+	signal.Ignore(syscall.SIGPIPE)
+
+	a, err := Open(daemon.Options)
+	if err != nil {
+		return err
+	}
+	server, export, err := a.publish(daemon)
+	if err != nil {
+		return errors.Join(err, a.Close())
+	}
+	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
+	var helpers sync.WaitGroup
+	helpers.Go(func() {
+		if err := server.Serve(serving, a); err != nil {
+			a.leave(err)
+		}
+	})
+	helpers.Go(func() { a.catalog.Watch(a.life, func() { a.Reload("the policy directory changed") }) })
+	helpers.Go(func() { export.run(serving) })
+	daemon.Ready(len(a.sandboxes.all()))
+
+	for ctx.Err() == nil && a.life.Err() == nil {
+		select {
+		case <-hangups:
+			helpers.Go(func() { a.Reload("SIGHUP") })
+		case <-ctx.Done():
+		case <-a.life.Done():
+		}
+	}
+	err = a.halt()
+	stopServing()
+	helpers.Wait()
+	return errors.Join(err, a.release())
+}
+
+// publish opens the ways in and out.
+func (a *Agent) publish(daemon Daemon) (*control.Server, *export, error) {
+	export, err := a.openExport(daemon.Events, daemon.Stdout)
+	if err != nil {
+		return nil, nil, err
+	}
+	server, err := control.Listen(control.ServerOptions{Socket: daemon.Socket, Group: a.config.SocketGroup, Admit: a.admit})
+	if err != nil {
+		return nil, nil, err
+	}
+	// A workload that replaced the socket could pose as the agent.
+	socket, err := filepath.Abs(daemon.Socket)
+	if err == nil {
+		err = a.enforcer.Protect(socket)
+	}
+	if err != nil {
+		return nil, nil, errors.Join(err, server.Close())
+	}
+	return server, export, nil
+}

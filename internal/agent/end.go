@@ -1,0 +1,183 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/palisade-sandbox/palisade/api"
+	"github.com/palisade-sandbox/palisade/internal/table"
+)
+
+// Detach implements control.Service.
+func (a *Agent) Detach(ctx context.Context, request *api.DetachRequest) (*api.DetachResponse, error) {
+	why, err := motiveOf(ctx, request.GetReason())
+	if err != nil {
+		return nil, err
+	}
+	if err := a.enter(); err != nil {
+		return nil, err
+	}
+	defer a.calls.RUnlock()
+	if _, err := a.withSandbox(request.GetId(), func(s *sandbox) error { return s.detach(why) }); err != nil {
+		return nil, err
+	}
+	return &api.DetachResponse{}, nil
+}
+
+func (s *sandbox) detach(why motive) error {
+	if err := s.store(func(r *record) { r.Ending = cmp.Or(r.Ending, api.EndCause_END_CAUSE_DETACHED) }); err != nil {
+		return err
+	}
+	s.report.change(api.ChangeKind_CHANGE_KIND_DETACH, why, "")
+	return s.end(&api.Ended{})
+}
+
+// Finish implements control.Service.
+func (a *Agent) Finish(ctx context.Context, request *api.FinishRequest) (*api.FinishResponse, error) {
+	if err := a.enter(); err != nil {
+		return nil, err
+	}
+	defer a.calls.RUnlock()
+	instance := request.GetInstance()
+	if s := a.sandboxes.named(request.GetId()); s != nil && cmp.Or(instance, s.now().Instance) == s.now().Instance {
+		instance = s.now().Instance
+		if err := s.finish(ctx, request); err != nil && !errors.Is(err, errEnded) {
+			return nil, internal(err)
+		}
+	}
+	return &api.FinishResponse{Stopped: a.sandboxes.whyStopped(instance)}, nil
+}
+
+func (s *sandbox) finish(ctx context.Context, request *api.FinishRequest) error {
+	failure := request.GetFailure()
+	if failure == "" && s.now().Stopped == "" && !request.GetCutShort() {
+		if err := s.drainGuest(ctx); err != nil {
+			failure = err.Error()
+		}
+	}
+	return s.locked(func() error {
+		code := request.GetExitCode()
+		if r := s.now(); r.Stopped != "" {
+			code = KilledCode
+		} else if failure != "" && r.Guest != "" {
+			s.reportGuestFault(failure)
+		}
+		// The guest's stream would take the end of its VM for a fault.
+		err := s.store(func(r *record) { r.Ending = cmp.Or(r.Ending, r.naturalEnd()) })
+		if err = errors.Join(err, s.kill()); err != nil {
+			return err
+		}
+		return s.end(&api.Ended{ExitCode: &code})
+	})
+}
+
+// KilledCode is the exit code of a sandbox that was stopped.
+const KilledCode = 137
+
+func (r *record) naturalEnd() api.EndCause {
+	if r.Stopped != "" {
+		return api.EndCause_END_CAUSE_STOPPED
+	}
+	return api.EndCause_END_CAUSE_EXITED
+}
+
+// end sends the sandbox's last event, and frees all that it had. If that fails, the watch tries again.
+func (s *sandbox) end(ended *api.Ended) error {
+	if s.ended {
+		return nil
+	}
+	ended.Cause = cmp.Or(s.now().Ending, s.now().naturalEnd())
+	if err := s.store(func(r *record) { r.Ending = ended.GetCause() }); err != nil {
+		return err
+	}
+	traffic, err := s.kernel.Traffic()
+	if err != nil {
+		return err
+	}
+	if s.now().limit(egressBytes, nil) != 0 {
+		ended.Totals = &api.Totals{EgressBytes: &traffic.Sent}
+	}
+	if ended.GetCause() == api.EndCause_END_CAUSE_DETACHED {
+		err = s.setFree()
+	} else {
+		err = errors.Join(s.kernel.CloseLinks(), s.clearOut())
+	}
+	if err = errors.Join(err, s.disconnect()); err != nil {
+		return err
+	}
+	if err := s.agent.ring.Sync(s.agent.life); err != nil {
+		return err
+	}
+	if err := s.account(true); err != nil {
+		return err
+	}
+	s.report.end(ended)
+	s.agent.commit()
+	return s.discard()
+}
+
+// clearOut leaves the cgroup as it was found, for whoever uses it next.
+func (s *sandbox) clearOut() error {
+	if !s.now().Froze {
+		return nil
+	}
+	if err := s.kill(); err != nil {
+		return err
+	}
+	return s.thaw()
+}
+
+// setFree takes every control off processes that live on.
+func (s *sandbox) setFree() error {
+	if s.now().Stopped != "" {
+		if err := s.clearOut(); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(s.thaw(), s.kernel.Unconfine(), s.kernel.ReleaseLinks()); err != nil {
+		return err
+	}
+	if err := s.freeGuest(); err != nil {
+		s.warn(fmt.Sprintf("the guest goes on enforcing its last policy: %v", err))
+	}
+	return nil
+}
+
+// freeGuest gives the guest a policy with no rules. Its sensor goes on protecting itself.
+func (s *sandbox) freeGuest() error {
+	g := s.guest.Load()
+	if r := s.now(); g == nil || r.NoLSM != "" || r.Stopped != "" {
+		return nil
+	}
+	policy, err := s.agent.catalog.Load(&api.PolicySource{Yaml: "{apiVersion: palisade/v1, name: detached, trace: {files: denied}}"})
+	if err != nil {
+		return err
+	}
+	compiled, err := policy.Compile(nil)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(s.life, guestPatience)
+	defer cancel()
+	return g.Enforce(ctx, compiled, table.ProcessLimit{})
+}
+
+// discard removes every trace of the sandbox but its events.
+func (s *sandbox) discard() error {
+	a, r, number := s.agent, s.now(), s.kernel.Number()
+	err := errors.Join(s.letGo(), s.kernel.Remove(), a.forget(number))
+	a.bundles.drop(r.policy, r.previous)
+	a.sandboxes.remove(s)
+	s.ended = true
+	if r.Attached {
+		s.announceAddresses()
+	}
+	return err
+}
+
+// forget deletes a sandbox's notes.
+func (a *Agent) forget(number uint32) error {
+	return errors.Join(a.enforcer.DeleteNote(noteName(pathsNote, number)), a.enforcer.DeleteNote(noteName(recordNote, number)))
+}

@@ -1,0 +1,127 @@
+package agent
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/palisade-sandbox/palisade/api"
+	"github.com/palisade-sandbox/palisade/internal/control"
+)
+
+// registry holds each sandbox from the start of its attach to its last event.
+type registry struct {
+	mu       sync.RWMutex
+	byID     map[string]*sandbox
+	byNumber map[uint32]*sandbox
+	// stopped says why the most recent launched sandboxes were stopped, for a Finish that comes after their end.
+	stopped []stoppedSandbox
+}
+
+type stoppedSandbox struct{ instance, why string }
+
+const maxRemembered = 1024
+
+// claim adds s, unless another sandbox has its ID, processes or links. It then returns that one.
+func (g *registry) claim(s *sandbox) (rival *sandbox) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	mine := s.now()
+	if rival := g.byID[mine.ID]; rival != nil {
+		return rival
+	}
+	for _, other := range g.byID {
+		if other.sharesLink(mine) || other.workload.Overlaps(s.workload) {
+			return other
+		}
+	}
+	g.addLocked(s)
+	return nil
+}
+
+func (g *registry) add(s *sandbox) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.addLocked(s)
+}
+
+func (g *registry) addLocked(s *sandbox) {
+	if g.byID == nil {
+		g.byID, g.byNumber = map[string]*sandbox{}, map[uint32]*sandbox{}
+	}
+	g.byID[s.now().ID], g.byNumber[s.kernel.Number()] = s, s
+}
+
+func (g *registry) remove(s *sandbox) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	r := s.now()
+	if g.byID[r.ID] == s {
+		delete(g.byID, r.ID)
+	}
+	delete(g.byNumber, s.kernel.Number())
+	if r.Launch != nil && r.Stopped != "" {
+		g.stopped = append(g.stopped[max(0, len(g.stopped)+1-maxRemembered):], stoppedSandbox{r.Instance, r.Stopped})
+	}
+}
+
+// whyStopped returns nothing for a sandbox that wasn't stopped, or hasn't ended.
+func (g *registry) whyStopped(instance string) string {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	for _, ended := range g.stopped {
+		if ended.instance == instance {
+			return ended.why
+		}
+	}
+	return ""
+}
+
+func (g *registry) named(id string) *sandbox {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	return g.byID[id]
+}
+
+func (g *registry) numbered(number uint32) *sandbox {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	return g.byNumber[number]
+}
+
+func (g *registry) all() []*sandbox {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	return slices.Collect(maps.Values(g.byNumber))
+}
+
+// selected returns the sandboxes that match, by ID.
+func (g *registry) selected(selector *api.Selector) []*sandbox {
+	matching := slices.DeleteFunc(g.all(), func(s *sandbox) bool { return !s.now().matches(selector) })
+	slices.SortFunc(matching, func(a, b *sandbox) int { return cmp.Compare(a.now().ID, b.now().ID) })
+	return matching
+}
+
+func (r *record) matches(selector *api.Selector) bool {
+	return control.Matches(selector, &api.Sandbox{Id: r.ID, Labels: r.Labels})
+}
+
+// maxParallel bounds the sandboxes that are worked on at once. Most of that work is waiting for the kernel.
+const maxParallel = 64
+
+// inParallel calls f for each sandbox, and returns the errors in the same order.
+func inParallel(sandboxes []*sandbox, f func(*sandbox) error) []error {
+	errs := make([]error, len(sandboxes))
+	turns := make(chan struct{}, maxParallel)
+	var all sync.WaitGroup
+	for i, s := range sandboxes {
+		turns <- struct{}{}
+		all.Go(func() {
+			defer func() { <-turns }()
+			errs[i] = f(s)
+		})
+	}
+	all.Wait()
+	return errs
+}

@@ -1,0 +1,80 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/palisade-sandbox/palisade/api"
+	"github.com/palisade-sandbox/palisade/internal/catalog"
+)
+
+// Reload reads the policy directory again, and gives each sandbox that follows
+// a policy there its latest version. It returns once those hold on the host.
+func (a *Agent) Reload(reason string) {
+	a.reloading.Lock()
+	defer a.reloading.Unlock()
+	if a.enter() != nil {
+		return
+	}
+	defer a.calls.RUnlock()
+	_, problems := a.catalog.Reload()
+	a.reportProblems(problems)
+	inParallel(a.sandboxes.all(), func(s *sandbox) error {
+		return s.locked(func() error { s.follow(reason); return nil })
+	})
+	a.commit()
+}
+
+// reportProblems reports those that the last reading of the directory didn't have.
+func (a *Agent) reportProblems(problems []catalog.Problem) {
+	known := a.problems
+	a.problems = map[string]bool{}
+	for _, problem := range problems {
+		detail := fmt.Sprintf("the policy directory has an error, so the last good versions stay in force: %v", problem.Err)
+		if a.problems[detail] = true; !known[detail] {
+			a.own.Host(findingEvent(api.FindingKind_FINDING_KIND_POLICY_REJECTED, detail))
+			a.options.Warn(detail)
+		}
+	}
+}
+
+// follow gives the sandbox the latest version of the policy that it was given by name.
+func (s *sandbox) follow(reason string) {
+	r := s.now()
+	if r.Follows == "" {
+		return
+	}
+	policy, _, err := s.agent.loadPolicy(&api.PolicySource{Name: r.Follows})
+	if err == nil && policy.Tag() == r.policy.Tag() && policy.Version() == r.policy.Version() {
+		s.noteProblem(s.agent.catalog.Problem(r.Follows))
+		return
+	}
+	var warnings []string
+	if err == nil {
+		warnings, err = s.update(update{policy: policy, follows: r.Follows, labels: r.Labels}, motive{reason: reason})
+	}
+	if err != nil && s.noteProblem(err) {
+		s.warn(text(&s.policyError))
+	}
+	for _, warning := range warnings {
+		s.warn(warning)
+	}
+	if err == nil && r.Guest != "" && !r.Frozen {
+		go func() { _, _ = s.syncGuest(context.Background()) }() // tendGuest reports a failure
+	}
+}
+
+// noteProblem keeps why the latest version of the sandbox's policy is not in
+// force, or that it is. It reports a cause that is news, and then returns true.
+func (s *sandbox) noteProblem(problem error) bool {
+	if problem == nil {
+		s.policyError.Store(nil)
+		return false
+	}
+	cause := fmt.Sprintf("version %s of policy %s stays in force: %s", s.now().policy.Version(), s.now().policy.Name(), problem)
+	if before := s.policyError.Swap(&cause); before != nil && *before == cause {
+		return false
+	}
+	s.report.finding(api.FindingKind_FINDING_KIND_POLICY_REJECTED, cause)
+	return true
+}

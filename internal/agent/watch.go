@@ -1,0 +1,132 @@
+package agent
+
+import (
+	"errors"
+	"time"
+
+	"github.com/palisade-sandbox/palisade/api"
+)
+
+const (
+	// watchInterval is how often a sandbox's processes, limits and losses are looked at.
+	watchInterval = 500 * time.Millisecond
+	// denialPause keeps a flood of denials from keeping the watch busy.
+	denialPause = 10 * time.Millisecond
+	// finishPatience is how long a launcher gets to report how its sandbox ended.
+	finishPatience = 10 * time.Second
+)
+
+// tend starts what looks after a sandbox whose rules are in force.
+func (s *sandbox) tend() {
+	if s.now().onHost() {
+		s.workload.SetMembers(s.kernel.Members)
+	}
+	s.agent.background.Go(s.watch)
+	if s.now().Guest != "" {
+		s.agent.background.Go(s.tendGuest)
+	}
+}
+
+func (s *sandbox) watch() {
+	ticker := time.NewTicker(watchInterval)
+	defer ticker.Stop()
+	var failing string
+	for {
+		var denied <-chan struct{}
+		if limits := s.now().policy.Limits(); limits.Denials != 0 || limits.Processes != 0 {
+			denied = s.report.denied
+		}
+		select {
+		case <-s.life.Done():
+			return
+		case <-ticker.C:
+		case <-denied:
+			time.Sleep(denialPause)
+		}
+		err := s.locked(s.look)
+		if err == nil || s.life.Err() != nil {
+			failing = ""
+		} else if err.Error() != failing {
+			failing = err.Error()
+			s.report.finding(api.FindingKind_FINDING_KIND_DEGRADED, failing)
+			s.warn(failing)
+		}
+	}
+}
+
+// look does whatever has become due.
+func (s *sandbox) look() error {
+	err := errors.Join(s.account(false), s.expireGrants(), s.answerBreaches())
+	if s.ended {
+		return err
+	}
+	return errors.Join(err, s.reap())
+}
+
+// account turns the records that the host's kernel dropped into a finding.
+func (s *sandbox) account(final bool) error {
+	counts, err := s.kernel.Counts()
+	if err == nil {
+		s.report.account(api.Source_SOURCE_HOST, counts.Generated, counts.Dropped, final)
+	}
+	return err
+}
+
+// reap kills what a stopped sandbox still has, and ends a sandbox that is over.
+func (s *sandbox) reap() error {
+	if s.now().Ending != 0 {
+		return s.end(&api.Ended{})
+	}
+	alive, err := s.alive()
+	if err != nil {
+		return err
+	}
+	r := s.now()
+	if !r.Populated && (alive || s.report.sawProcess.Load() || s.workload.Used()) {
+		if err := s.store(func(r *record) { r.Populated = true }); err != nil {
+			return err
+		}
+		r = s.now()
+	}
+	if r.Stopped != "" && alive {
+		if err := s.kill(); err != nil {
+			return err
+		}
+		alive = false
+	}
+	over := !alive && r.Populated
+	if s.holder != nil {
+		if over, err = s.abandoned(); err != nil {
+			return err
+		}
+	}
+	switch {
+	case over:
+		return s.end(&api.Ended{})
+	case r.Stopped != "":
+		// Its owner may be about to start a process there, which must not get to run.
+		return s.freeze()
+	}
+	return nil
+}
+
+func (s *sandbox) alive() (bool, error) {
+	alive, err := s.workload.Alive()
+	if alive || err != nil || !s.now().onHost() {
+		return alive, err
+	}
+	// A member may have left the cgroup, or outlived its parent.
+	usage, err := s.kernel.Usage()
+	return usage.Processes > 0, err
+}
+
+// abandoned reports whether a launched sandbox is gone, and its launcher has not said how.
+func (s *sandbox) abandoned() (bool, error) {
+	if held, err := s.holder.Alive(); held || err != nil {
+		return false, err
+	}
+	if s.holderGone.IsZero() {
+		s.holderGone = time.Now()
+	}
+	return time.Since(s.holderGone) > finishPatience, nil
+}

@@ -1,0 +1,152 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/palisade-sandbox/palisade/internal/network"
+	"github.com/palisade-sandbox/palisade/internal/resolver"
+	"github.com/palisade-sandbox/palisade/internal/table"
+)
+
+// wiring is what this process runs for a sandbox's links.
+type wiring struct {
+	relays []*resolver.Relay
+	// own holds, for each link, the addresses of the host on its side.
+	own   [][]netip.Prefix
+	stops []func()
+}
+
+func (w *wiring) close() (err error) {
+	for _, stop := range w.stops {
+		stop()
+	}
+	for _, relay := range w.relays {
+		err = errors.Join(err, relay.Close())
+	}
+	w.relays, w.stops = nil, nil
+	return err
+}
+
+// watchAddresses keeps the host's own addresses closed to the sandbox as they change.
+func (s *sandbox) watchAddresses(links []table.Link) error {
+	s.wiring.own = make([][]netip.Prefix, len(links))
+	for i, l := range links {
+		own, stop, err := s.agent.addresses.Watch(l.Namespace, func(own []netip.Prefix, err error) {
+			s.reconsider(func() error {
+				if err == nil {
+					s.wiring.own[i] = own
+				}
+				return err
+			})
+		})
+		if err != nil {
+			return err
+		}
+		s.wiring.own[i], s.wiring.stops = own, append(s.wiring.stops, stop)
+	}
+	return nil
+}
+
+// reconsider compiles the sandbox's rules again, once learn has noted what changed around it.
+func (s *sandbox) reconsider(learn func() error) {
+	if s.agent.enter() != nil {
+		return
+	}
+	defer s.agent.calls.RUnlock()
+	_ = s.locked(func() error {
+		err := learn()
+		if err == nil {
+			err = s.refresh()
+		}
+		if err != nil {
+			s.degrade(fmt.Errorf("keep the addresses of the host and of other sandboxes closed to it: %w", err))
+		}
+		return nil
+	})
+}
+
+// closedAddresses returns those that count as private although their ranges don't.
+func (s *sandbox) closedAddresses() []netip.Prefix {
+	closed := slices.Concat(s.wiring.own...)
+	for _, other := range s.agent.sandboxes.all() {
+		closed = append(closed, other.public...)
+	}
+	slices.SortFunc(closed, netip.Prefix.Compare)
+	return slices.Compact(closed)
+}
+
+// publicAddresses returns those of r's own that lie in no private range.
+func (r *record) publicAddresses() (public []netip.Prefix) {
+	for _, l := range r.Links {
+		for _, address := range []netip.Addr{l.Place.IPv4, l.Place.IPv6} {
+			if address.IsValid() && !table.IsPrivate(address) {
+				public = append(public, netip.PrefixFrom(address, address.BitLen()))
+			}
+		}
+	}
+	return public
+}
+
+// announceAddresses has the other sandboxes take note that s, with its public addresses, has come or gone.
+func (s *sandbox) announceAddresses() {
+	if len(s.public) == 0 {
+		return
+	}
+	for _, other := range s.agent.sandboxes.all() {
+		if other != s {
+			go other.reconsider(func() error { return nil })
+		}
+	}
+}
+
+// guard puts the terms in force on links, and serves their DNS over TCP.
+func (s *sandbox) guard(links []table.Link) error {
+	for _, l := range links {
+		l.Resolvers = s.now().Resolvers
+		relay, err := resolver.Start(l, s.kernel)
+		if err != nil {
+			return err
+		}
+		s.wiring.relays = append(s.wiring.relays, relay)
+		if cause := relay.Unavailable(); cause != nil {
+			s.noRelay.Store(new(cause.Error()))
+		}
+		l.RelayPorts = relay.Ports()
+		if err := s.kernel.GuardLink(l); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// relocate finds those of the record's links that still exist. The caller must close them.
+func (r *record) relocate() (links []table.Link, err error) {
+	for _, l := range r.Links {
+		found, err := network.Relocate(l.Place)
+		if errors.Is(err, network.ErrGone) {
+			continue
+		} else if err != nil {
+			closeLinks(links)
+			return nil, fmt.Errorf("find link %s: %w", l.Spec.GetName(), err)
+		}
+		links = append(links, found)
+	}
+	return links, nil
+}
+
+func closeLinks(links []table.Link) {
+	for _, l := range links {
+		_ = l.Namespace.Close()
+	}
+}
+
+func (s *sandbox) sharesLink(with *record) bool {
+	return slices.ContainsFunc(s.now().Links, func(mine link) bool {
+		return slices.ContainsFunc(with.Links, func(theirs link) bool {
+			return mine.Place.Cookie == theirs.Place.Cookie && mine.Place.Index == theirs.Place.Index
+		})
+	})
+}
