@@ -5,9 +5,7 @@ package enforcer
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -55,8 +53,6 @@ type Enforcer struct {
 	// mu is also held while programs load, as the cache of the kernel's types is not safe for concurrent use.
 	mu      sync.Mutex
 	network lazyNetwork
-	closers []io.Closer
-	undo    []func() error
 }
 
 // New adopts what PinDir holds, or starts afresh. If the pinned programs are another build's, it replaces them
@@ -112,28 +108,10 @@ func (e *Enforcer) Epoch() string { return e.epoch }
 func (e *Enforcer) Events() *ebpf.Map { return e.shared.Events }
 
 // Close releases the Enforcer's descriptors. Whatever is pinned stays in force.
-func (e *Enforcer) Close() error {
-	errs := []error{e.closeNetwork()}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	for _, c := range e.closers {
-		errs = append(errs, c.Close())
-	}
-	e.closers = nil
-	return errors.Join(append(errs, e.pins.Close())...)
-}
+func (e *Enforcer) Close() error { return errors.Join(e.closeNetwork(), e.pins.Close()) }
 
 // Unload takes all enforcement off, and closes the Enforcer.
-func (e *Enforcer) Unload() error {
-	errs := []error{e.unloadNetwork()}
-	e.mu.Lock()
-	for _, undo := range e.undo {
-		errs = append(errs, undo())
-	}
-	e.undo = nil
-	e.mu.Unlock()
-	return errors.Join(append(errs, e.pins.drop(""), e.Close())...)
-}
+func (e *Enforcer) Unload() error { return errors.Join(e.unloadNetwork(), e.pins.dropAll(), e.Close()) }
 
 // collectionOptions makes an object use the shared maps, and sizes its own
 // definitions of them to match. It also applies bpf.Variant.
@@ -145,23 +123,4 @@ func (e *Enforcer) collectionOptions(spec *ebpf.CollectionSpec) *ebpf.Collection
 		MapReplacements: map[string]*ebpf.Map{"events": e.shared.Events, "counts": e.shared.Counts},
 		Cache:           e.kernel,
 	}
-}
-
-// keep has Close close c. The caller holds e.mu.
-func (e *Enforcer) keep(c io.Closer) { e.closers = append(e.closers, c) }
-
-// onUnload has Unload call undo. The caller holds e.mu.
-func (e *Enforcer) onUnload(undo func() error) { e.undo = append(e.undo, undo) }
-
-// pin pins a link or a map under name, if the Enforcer pins anything. The caller holds e.mu.
-func (e *Enforcer) pin(object interface{ Pin(string) error }, name string) error {
-	if e.options.PinDir == "" {
-		return nil
-	}
-	path := filepath.Join(e.options.PinDir, name)
-	if err := object.Pin(path); err != nil {
-		return fmt.Errorf("pin %s: %w", path, err)
-	}
-	e.onUnload(func() error { return os.RemoveAll(path) })
-	return nil
 }

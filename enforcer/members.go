@@ -5,11 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"unsafe"
 
+	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
+	"golang.org/x/sys/unix"
 
 	"github.com/palisade-sandbox/palisade/internal/bpf"
 )
@@ -37,25 +41,23 @@ func (s *Sandbox) Members() ([]int, error) {
 	return slices.Compact(slices.Sorted(slices.Values(all[s.number]))), err
 }
 
-// IsMember reports whether a live process belongs to any sandbox. It looks at every task on the kernel.
+// IsMember reports whether a process belongs to any sandbox. One that has exited does until it is reaped.
 func (e *Enforcer) IsMember(pid int) (bool, error) {
+	if pid <= 0 || pid > math.MaxInt32 {
+		return false, fmt.Errorf("no process can have the PID %d", pid)
+	}
 	t := e.tasks.Load()
 	if t == nil {
 		return false, nil
 	}
-	all, err := t.members()
-	for _, pids := range all {
-		if slices.Contains(pids, pid) {
-			return true, nil
-		}
-	}
-	return false, err
+	output, err := t.iterate(bpf.TasksProgListMembers, uint32(pid))
+	return len(output) > 0, err
 }
 
-// members returns the PIDs by sandbox. Callers share the result, and must not change it.
+// members returns the live PIDs by sandbox. Callers share the result, and must not change it.
 func (t *taskPrograms) members() (map[uint32][]int, error) {
 	return t.listing.do(func() (map[uint32][]int, error) {
-		output, err := t.iterate(bpf.TasksProgListMembers)
+		output, err := t.iterate(bpf.TasksProgListMembers, everyProcess)
 		if err != nil {
 			return nil, err
 		}
@@ -65,15 +67,20 @@ func (t *taskPrograms) members() (map[uint32][]int, error) {
 		}
 		all := map[uint32][]int{}
 		for _, member := range listed {
-			all[member.Sandbox] = append(all[member.Sandbox], int(member.Pid))
+			if member.Ended == 0 {
+				all[member.Sandbox] = append(all[member.Sandbox], int(member.Pid))
+			}
 		}
 		return all, nil
 	})
 }
 
-// iterate runs a tool on each task in this process's PID namespace, and returns its output.
-func (t *taskPrograms) iterate(tool string) (output []byte, err error) {
-	iterator, err := link.AttachIter(link.IterOptions{Program: t.current.tools[tool]})
+// everyProcess stands for all that are in this process's PID namespace.
+const everyProcess = 0
+
+// iterate runs a tool on each task of a process, and returns its output.
+func (t *taskPrograms) iterate(tool string, pid uint32) (output []byte, err error) {
+	iterator, err := newIterator(t.current.tools[tool], pid)
 	if err == nil {
 		var file io.ReadCloser
 		if file, err = iterator.Open(); err == nil {
@@ -86,6 +93,29 @@ func (t *taskPrograms) iterate(tool string) (output []byte, err error) {
 		return nil, fmt.Errorf("go through the kernel's tasks: %w", err)
 	}
 	return output, nil
+}
+
+// newIterator makes the system call itself, as the library can't limit an iterator to one process.
+func newIterator(program *ebpf.Program, pid uint32) (*link.Iter, error) {
+	type selection struct{ tid, pid, pidfd uint32 }
+	attr := struct {
+		program, target, attachType, flags uint32
+		selection                          *selection
+		size                               uint64
+	}{program: uint32(program.FD()), attachType: unix.BPF_TRACE_ITER, selection: &selection{pid: pid}, size: uint64(unsafe.Sizeof(selection{}))}
+	fd, _, errno := unix.Syscall(unix.SYS_BPF, unix.BPF_LINK_CREATE, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr))
+	if errno != 0 {
+		return nil, errno
+	}
+	made, err := link.NewFromFD(int(fd))
+	if err != nil {
+		return nil, err
+	}
+	iterator, ok := made.(*link.Iter)
+	if !ok {
+		return nil, errors.Join(fmt.Errorf("the kernel made a %T", made), made.Close())
+	}
+	return iterator, nil
 }
 
 // sharedPass lets callers that wait together share one pass over all tasks.

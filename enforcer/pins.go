@@ -20,6 +20,9 @@ import (
 // layout names the directory of the pins. It changes when older pins can't be adopted.
 const layout = "v1"
 
+// discarded is that directory's name while it is being removed, so that half of it is never adopted.
+const discarded = "discarded"
+
 // pinnable is a map, a program or a link.
 type pinnable interface {
 	FD() int
@@ -65,7 +68,7 @@ func openPins(pinDir string) (*pinSet, error) {
 		}
 	}
 	p.dir = filepath.Join(pinDir, layout)
-	return p, nil
+	return p, os.RemoveAll(filepath.Join(pinDir, discarded))
 }
 
 // namesIn lists a directory in order. One that is missing is empty.
@@ -152,7 +155,7 @@ func (p *pinSet) drop(name string) error {
 	defer p.mu.Unlock()
 	var errs []error
 	for held, object := range p.held {
-		if rest, ok := strings.CutPrefix(held, name); ok && (name == "" || rest == "" || rest[0] == '/') {
+		if rest, ok := strings.CutPrefix(held, name); ok && (rest == "" || rest[0] == '/') {
 			errs = append(errs, object.Close())
 			delete(p.held, held)
 		}
@@ -161,6 +164,18 @@ func (p *pinSet) drop(name string) error {
 		errs = append(errs, os.RemoveAll(p.path(name)))
 	}
 	return errors.Join(errs...)
+}
+
+// dropAll closes and unpins everything.
+func (p *pinSet) dropAll() error {
+	if err := p.Close(); err != nil || p.dir == "" {
+		return err
+	}
+	trash := filepath.Join(filepath.Dir(p.dir), discarded)
+	if err := os.Rename(p.dir, trash); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return os.RemoveAll(trash)
 }
 
 // Close leaves the pins as they are.

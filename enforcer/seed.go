@@ -99,7 +99,7 @@ func (t *taskPrograms) seed(number uint32) (uint64, error) {
 // pass has the programs look at every task, and returns the sandbox as it is then.
 func (t *taskPrograms) pass(number uint32) (bpf.TasksSandbox, error) {
 	if _, err := t.seeding.do(func() (struct{}, error) {
-		_, err := t.iterate(bpf.TasksProgSeed)
+		_, err := t.iterate(bpf.TasksProgSeed, everyProcess)
 		return struct{}{}, err
 	}); err != nil {
 		return bpf.TasksSandbox{}, err

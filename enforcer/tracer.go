@@ -26,7 +26,8 @@ func (t *taskPrograms) findTraced(confined []*Sandbox) error {
 	t.tracer.users = map[uint32]bool{}
 	for _, s := range confined {
 		flags, err := t.tableFlags(s.number)
-		if err != nil {
+		// Without a table its members are denied all, until it is given one.
+		if ignoreMissing(err) != nil {
 			return err
 		}
 		if s.confinement.traced = flags&table.TraceSyscalls != 0; s.confinement.traced {

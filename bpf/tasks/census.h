@@ -160,12 +160,12 @@ int list_members(__u64 *ctx)
 	struct member *member = live_member(task);
 	struct listed_member listed;
 
-	if (!member || has_ended(task))
+	if (!member)
 		return 0;
 	leader = peek(task_struct, task, group_leader);
 	if (leader != task && in_sandbox(leader, member->sandbox))
 		return 0;
-	listed = (struct listed_member){ member->sandbox, pid_for_caller(task) };
+	listed = (struct listed_member){ member->sandbox, pid_for_caller(task), has_ended(task) };
 	bpf_seq_write(arg(struct bpf_iter_meta *, 0)->seq, &listed, sizeof(listed));
 	return 0;
 }

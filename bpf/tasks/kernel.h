@@ -217,6 +217,7 @@ struct perf_event {
 
 struct sock {
 	kuid_t sk_uid;
+	struct pid *sk_peer_pid;
 };
 
 struct socket {

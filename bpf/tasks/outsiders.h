@@ -100,10 +100,12 @@ static __always_inline int reach_socket(struct sock *peer, bool is_stream)
 
 	if (!member || !peer || !(dentry = peek(unix_sock, peer, path.dentry)))
 		return 0;
-	// A root service takes a root peer for the administrator, and many will start a program on request.
+	// A root service takes a root peer for the administrator, and many will start a program on request. A socket
+	// that is older than the sandbox is known by the process that made it listen.
 	binder = bpf_sk_storage_get(&binders, peer, NULL, 0);
 	if (is_stream && (!binder || *binder != member->sandbox) && !peer->sk_uid.val &&
-	    !peek(cred, bpf_get_current_task_btf()->cred, euid.val))
+	    !peek(cred, bpf_get_current_task_btf()->cred, euid.val) &&
+	    !pid_in_sandbox(peek(sock, peer, sk_peer_pid), member->sandbox))
 		flags |= REQUEST_NEEDS_NAMING;
 	return change(member, peek(unix_sock, peer, path.mnt), dentry, FILE_CONNECT, .flags = flags);
 }

@@ -74,10 +74,9 @@ static __always_inline bool is_protected_device(const struct inode *inode, __u32
 // which name programs that the kernel would start outside the sandbox.
 static __always_inline bool is_own_proc_file(const struct scratch *s, __u64 dentry)
 {
-	__u64 inode = peek(dentry, dentry, d_inode), link;
+	__u64 inode = peek(dentry, dentry, d_inode);
 
-	link = peek(pid, peek(proc_inode, inode - field_offset(proc_inode, vfs_inode), pid), tasks[0].first);
-	return link && in_sandbox(link - field_offset(task_struct, pid_links), s->sandbox);
+	return pid_in_sandbox(peek(proc_inode, inode - field_offset(proc_inode, vfs_inode), pid), s->sandbox);
 }
 
 static long ancestor_step(__u32 step, struct loop *loop)

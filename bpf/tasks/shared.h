@@ -72,6 +72,7 @@ struct process_limit {
 struct listed_member {
 	__u32 sandbox;
 	__u32 pid;
+	__u32 ended;
 };
 
 // How far one generation of the programs has come.

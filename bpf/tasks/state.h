@@ -155,6 +155,14 @@ static __always_inline bool in_sandbox(__u64 task, __u32 sandbox)
 	return member && member->sandbox == sandbox;
 }
 
+// The same for the task that a struct pid names, if there is one.
+static __always_inline bool pid_in_sandbox(__u64 pid, __u32 sandbox)
+{
+	__u64 link = peek(pid, pid, tasks[0].first);
+
+	return link && in_sandbox(link - field_offset(task_struct, pid_links), sandbox);
+}
+
 static __always_inline struct sandbox *sandbox_of(__u32 number)
 {
 	return bpf_map_lookup_elem(&sandboxes, &number);

@@ -23,6 +23,7 @@ type TasksListedMember struct {
 	_       structs.HostLayout
 	Sandbox uint32
 	Pid     uint32
+	Ended   uint32
 }
 
 type TasksObstacle uint32

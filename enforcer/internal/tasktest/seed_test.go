@@ -8,6 +8,8 @@ import (
 	"sync"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/palisade-sandbox/palisade/enforcer"
 	"github.com/palisade-sandbox/palisade/internal/lab/actor"
 	"github.com/palisade-sandbox/palisade/internal/lab/policytest"
@@ -157,4 +159,27 @@ func TestRootComesFromRootPID(t *testing.T) {
 		t.Errorf("got %v for the secret, and %v beside it", secret, plain)
 	}
 	jailed.finish()
+}
+
+func TestSocketOlderThanItsSandbox(t *testing.T) {
+	socket, cgroup := t.TempDir()+"/socket", newCgroup(t)
+	server := startWorker(t, cgroup, "listen", socket)
+	e, s := newSandbox(t)
+	must(t, s.Confine(enforcer.Scope{Cgroup: cgroup}, compile(t, "")))
+	dir, err := os.Open(cgroup)
+	must(t, err)
+	defer dir.Close()
+	connect := actor.Socket(unix.AF_UNIX, unix.SOCK_STREAM, 0) + actor.AtSocket(unix.SYS_CONNECT, actor.Of(0), socket)
+	own, other := (&sandbox{t: t, cgroup: dir}).actor()(connect), confine(t, policytest.Load(t, header)).actor()(connect)
+	if own.Errno != 0 || other.Errno != unix.EACCES {
+		t.Errorf("got %v from its own sandbox, and %v from another", own, other)
+	}
+
+	// What it has connected may outlive a process, so it stays a member until it is reaped.
+	must(t, errors.Join(server.input.Close(), unix.Waitid(unix.P_PID, server.pid(), nil, unix.WEXITED|unix.WNOWAIT, nil)))
+	if member, err := e.IsMember(server.pid()); !member || err != nil {
+		t.Errorf("IsMember of a zombie = %v, %v", member, err)
+	}
+	expectProcesses(t, s, 1)
+	must(t, server.cmd.Wait())
 }

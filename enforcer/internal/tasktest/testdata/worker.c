@@ -13,8 +13,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -153,6 +155,18 @@ static int forks(void)
 	return 0;
 }
 
+// listen SOCKET: listens, and then does as forks does.
+static int listen_at(void)
+{
+	struct sockaddr_un address = { AF_UNIX };
+	int fd = socket(AF_UNIX, SOCK_STREAM, 0);
+
+	strncpy(address.sun_path, args[2], sizeof(address.sun_path) - 1);
+	if (bind(fd, (struct sockaddr *)&address, sizeof(address)) || listen(fd, 8))
+		err(1, "listen at %s", args[2]);
+	return forks();
+}
+
 int main(int argc, char **argv)
 {
 	args = argv;
@@ -163,6 +177,8 @@ int main(int argc, char **argv)
 		return family();
 	if (!strcmp(argv[1], "forks"))
 		return forks();
+	if (!strcmp(argv[1], "listen"))
+		return listen_at();
 	// jail DIR: waits with that root.
 	if (!strcmp(argv[1], "jail"))
 		return chroot(argv[2]) || forks();
