@@ -97,7 +97,7 @@ func (t *taskPrograms) iterate(tool string, pid uint32) (output []byte, err erro
 
 // newIterator makes the system call itself, as the library can't limit an iterator to one process.
 func newIterator(program *ebpf.Program, pid uint32) (*link.Iter, error) {
-	type selection struct{ tid, pid, pidfd uint32 }
+	type selection struct{ _, pid, _ uint32 } // a thread, a process or a pidfd
 	attr := struct {
 		program, target, attachType, flags uint32
 		selection                          *selection
