@@ -1585,6 +1585,8 @@ type InspectResponse struct {
 	Resolved map[string][]byte `protobuf:"bytes,3,rep,name=resolved,proto3" json:"resolved,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The host's own addresses, which count as private.
 	HostAddresses []string `protobuf:"bytes,4,rep,name=host_addresses,json=hostAddresses,proto3" json:"host_addresses,omitempty"`
+	// The prefixes whose grants don't follow a symbolic link, as a workload could have made it.
+	Distrusted    []string `protobuf:"bytes,5,rep,name=distrusted,proto3" json:"distrusted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1643,6 +1645,13 @@ func (x *InspectResponse) GetResolved() map[string][]byte {
 func (x *InspectResponse) GetHostAddresses() []string {
 	if x != nil {
 		return x.HostAddresses
+	}
+	return nil
+}
+
+func (x *InspectResponse) GetDistrusted() []string {
+	if x != nil {
+		return x.Distrusted
 	}
 	return nil
 }
@@ -2372,12 +2381,15 @@ const file_api_control_proto_rawDesc = "" +
 	"\x0eInspectRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vwith_policy\x18\x02 \x01(\bR\n" +
-	"withPolicy\"\x8b\x02\n" +
+	"withPolicy\"\xab\x02\n" +
 	"\x0fInspectResponse\x124\n" +
 	"\asandbox\x18\x01 \x01(\v2\x1a.palisade.v1.SandboxStatusR\asandbox\x12\x16\n" +
 	"\x06policy\x18\x02 \x01(\fR\x06policy\x12F\n" +
 	"\bresolved\x18\x03 \x03(\v2*.palisade.v1.InspectResponse.ResolvedEntryR\bresolved\x12%\n" +
-	"\x0ehost_addresses\x18\x04 \x03(\tR\rhostAddresses\x1a;\n" +
+	"\x0ehost_addresses\x18\x04 \x03(\tR\rhostAddresses\x12\x1e\n" +
+	"\n" +
+	"distrusted\x18\x05 \x03(\tR\n" +
+	"distrusted\x1a;\n" +
 	"\rResolvedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xd8\x01\n" +

@@ -35,6 +35,11 @@ func inspectSubject(cmd *cobra.Command, id string) (subject, error) {
 	if s.policy, _, err = s.policy.WithGrants(s.status.GetGrants()); err != nil {
 		return s, fmt.Errorf("read the grants of %s: %w", id, err)
 	}
+	planted := map[string][]string{}
+	for _, prefix := range response.Distrusted {
+		planted[prefix] = []string{prefix}
+	}
+	s.policy, _ = s.policy.DistrustLinks(planted, func(string) bool { return true })
 	for prefix, target := range response.Resolved {
 		s.resolved[prefix] = string(target)
 	}

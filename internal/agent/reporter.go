@@ -7,6 +7,7 @@ import (
 
 	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/internal/denials"
+	"github.com/palisade-sandbox/palisade/policies"
 	"github.com/palisade-sandbox/palisade/sensor"
 )
 
@@ -64,11 +65,11 @@ func (r *reporter) observe(event *api.Event) {
 	if event.GetProcess() != nil {
 		r.sawProcess.Store(true)
 	}
+	r.denials.Add(event)
 	verdict := event.GetVerdict()
 	if verdict.GetAction() < api.Action_ACTION_DENY {
 		return
 	}
-	r.denials.Add(event)
 	if verdict.GetReason() == api.Reason_REASON_PROCESS_LIMIT {
 		r.forkRefused = time.Unix(0, event.GetTimeUnixNano())
 	}
@@ -102,7 +103,15 @@ func (r *reporter) save() (savedReporter, bool) {
 func (r *reporter) refusals() (targets uint64, fork time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.denials.Settle(time.Now())
 	return r.denials.Count(), r.forkRefused
+}
+
+// setNames says which names the sandbox may look up. That tells a resolver's search from a denial.
+func (r *reporter) setNames(names *policies.ConnectionEvaluator) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.denials.Allows = func(name string) bool { return !names.Lookup(name).Denied }
 }
 
 // start does nothing the second time, and says which it was.

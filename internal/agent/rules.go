@@ -69,7 +69,14 @@ func (s *sandbox) terms(r *record) ([]table.Terms, error) {
 	var all []table.Terms
 	for i := range len(r.Grants) + 1 {
 		grants := r.Grants[i:]
-		rules, err := s.networkRules(r, grants, host)
+		policy, err := s.granted(r, grants)
+		if err != nil {
+			return nil, err
+		}
+		if i == 0 && r.limit(denialCount, nil) != 0 {
+			s.report.setNames(policy.ConnectionEvaluator(host))
+		}
+		rules, err := s.agent.networks.get(fmt.Sprint(r.Policy, grants, host), func() (table.Network, error) { return policy.Network(host) })
 		if err != nil {
 			return nil, err
 		}
@@ -94,15 +101,6 @@ func (r *record) deadline(grants []grant) table.Instant {
 		return 0
 	}
 	return r.Since.Add(max(limit-r.Ran, 0))
-}
-
-func (s *sandbox) networkRules(r *record, grants []grant, host policies.Host) (table.Network, error) {
-	policy, err := s.granted(r, grants)
-	if err != nil {
-		return table.Network{}, err
-	}
-	key := fmt.Sprint(r.Policy, grants, host)
-	return s.agent.networks.get(key, func() (table.Network, error) { return policy.Network(host) })
 }
 
 // granted returns r's policy with the destinations that grants open, and lets events cite it.

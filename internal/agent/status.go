@@ -3,6 +3,8 @@ package agent
 import (
 	"cmp"
 	"context"
+	"maps"
+	"slices"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -49,7 +51,8 @@ func (a *Agent) Inspect(_ context.Context, request *api.InspectRequest) (*api.In
 	if err != nil {
 		return nil, internal(err)
 	}
-	resolved, _ := known.of(s.now().policy.Prefixes())
+	resolved, planted := known.of(s.now().policy.Prefixes())
+	response.Distrusted = slices.Sorted(maps.Keys(planted))
 	response.Resolved = map[string][]byte{}
 	for prefix, target := range resolved {
 		response.Resolved[prefix] = []byte(target)
