@@ -60,7 +60,7 @@ func (a clsactAttacher) secure(l *guardedLink, hook linkHook, program networkPro
 		if err := addFilter(filter); err != nil {
 			return missing, err
 		}
-		return missing, deleteFilters(abandonedIn(all))
+		return missing, deleteFilters(a.abandonedIn(all))
 	}
 	// A second one is left by a move that was cut short.
 	if err := deleteFilters(ours[1:]); err != nil {
@@ -75,7 +75,7 @@ func (a clsactAttacher) secure(l *guardedLink, hook linkHook, program networkPro
 	} else if ours[0].Id != int(program.id) {
 		return replaced, netlink.FilterReplace(filter)
 	}
-	return inPlace, nil
+	return inPlace, deleteFilters(a.abandonedIn(all))
 }
 
 func addFilter(filter *netlink.BpfFilter) error {
@@ -95,9 +95,9 @@ func deleteFilters(filters []*netlink.BpfFilter) error {
 }
 
 // abandonedIn returns the filters of an Enforcer whose pins are gone. They would refuse every new flow for good.
-func abandonedIn(filters []netlink.Filter) (abandoned []*netlink.BpfFilter) {
+func (a clsactAttacher) abandonedIn(filters []netlink.Filter) (abandoned []*netlink.BpfFilter) {
 	for _, f := range filters {
-		if f, ok := f.(*netlink.BpfFilter); ok && strings.HasPrefix(f.Name, filterPrefix) && lostItsStages(ebpf.ProgramID(f.Id)) {
+		if f, ok := f.(*netlink.BpfFilter); ok && f.Handle&^1 != a.handle && strings.HasPrefix(f.Name, filterPrefix) && lostItsStages(ebpf.ProgramID(f.Id)) {
 			abandoned = append(abandoned, f)
 		}
 	}
