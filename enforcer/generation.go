@@ -35,10 +35,27 @@ type generation struct {
 	phase *ebpf.Map
 	state bpf.TasksProgress
 	tools map[string]*ebpf.Program
+	// found is what was pinned in its directory at the start.
+	found []string
 }
 
 func (g *generation) pin(name string) string {
 	return strings.TrimSuffix(fmt.Sprintf("%s%d-%s/%s", generationDir, g.number, g.digest, name), "/")
+}
+
+func (g *generation) hooks() []string {
+	return slices.DeleteFunc(slices.Clone(g.found), func(name string) bool { return !strings.HasPrefix(name, hookPrefix) })
+}
+
+// isWhole reports whether all its hooks were found attached.
+func (g *generation) isWhole(withTracer bool) bool {
+	return g.phase != nil && len(g.hooks()) == int(g.state.Hooks) && (!withTracer || slices.Contains(g.found, tracerPin))
+}
+
+// suitsThisBuild reports whether it can be adopted as it is.
+func (g *generation) suitsThisBuild() bool {
+	lacksTool := slices.ContainsFunc(toolPrograms, func(name string) bool { return !slices.Contains(g.found, name) })
+	return g.isWhole(false) && !lacksTool && g.digest == bpf.TasksDigest()
 }
 
 func (g *generation) writePhase() error {
@@ -69,6 +86,9 @@ func (e *Enforcer) pinnedGenerations() ([]*generation, error) {
 		if _, err := fmt.Sscanf(name, "%d-%s", &g.number, &g.digest); err != nil {
 			return nil, fmt.Errorf("%s is not Palisade's; remove it", e.pins.path(generationDir+name))
 		}
+		if g.found, err = e.pins.list(g.pin("")); err != nil {
+			return nil, err
+		}
 		if g.phase, err = ebpf.LoadPinnedMap(e.pins.path(g.pin(bpf.TasksMapPhase)), nil); err == nil {
 			e.pins.adopt(g.pin(bpf.TasksMapPhase), g.phase)
 			err = g.phase.Lookup(uint32(0), &g.state)
@@ -88,20 +108,11 @@ func (e *Enforcer) pinnedGenerations() ([]*generation, error) {
 
 // establish leaves one generation in force, of this build. It reports whether hooks were missing until then.
 func (e *Enforcer) establish(t *taskPrograms, spec *ebpf.CollectionSpec, older []*generation) (lapsed bool, err error) {
-	var newest *generation
-	var hooks, pinned []string
-	if len(older) > 0 {
-		newest = older[len(older)-1]
-		if pinned, err = e.pins.list(newest.pin("")); err != nil {
-			return false, err
-		}
-		hooks = slices.DeleteFunc(slices.Clone(pinned), func(name string) bool { return !strings.HasPrefix(name, hookPrefix) })
-	}
-	lapsed = newest == nil || newest.phase == nil || len(hooks) != int(newest.state.Hooks)
-	lacksTool := slices.ContainsFunc(toolPrograms, func(name string) bool { return !slices.Contains(pinned, name) })
-	if !lapsed && !lacksTool && newest.digest == bpf.TasksDigest() {
-		older = older[:len(older)-1]
-		err = t.adopt(newest, hooks)
+	// The newest may be what is left of one that was being dropped, so any whole one will do as proof.
+	lapsed = !slices.ContainsFunc(older, func(g *generation) bool { return g.isWhole(len(t.tracer.users) > 0) })
+	if n := len(older) - 1; n >= 0 && older[n].suitsThisBuild() {
+		err = t.adopt(older[n])
+		older = older[:n]
 	} else {
 		err = e.succeed(t, spec, older)
 	}
@@ -119,7 +130,7 @@ func (e *Enforcer) establish(t *taskPrograms, spec *ebpf.CollectionSpec, older [
 	return lapsed, nil
 }
 
-func (t *taskPrograms) adopt(g *generation, hooks []string) error {
+func (t *taskPrograms) adopt(g *generation) error {
 	g.tools = map[string]*ebpf.Program{}
 	for _, name := range toolPrograms {
 		program, err := ebpf.LoadPinnedProgram(t.pins.path(g.pin(name)), nil)
@@ -129,7 +140,7 @@ func (t *taskPrograms) adopt(g *generation, hooks []string) error {
 		t.pins.adopt(g.pin(name), program)
 		g.tools[name] = program
 	}
-	for _, name := range hooks {
+	for _, name := range g.hooks() {
 		if err := t.adoptLink(g.pin(name)); err != nil {
 			return err
 		}

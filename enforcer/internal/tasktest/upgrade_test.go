@@ -109,7 +109,8 @@ func TestRestartsUpgradesAndRepairs(t *testing.T) {
 	_ = upgrader.Process.Kill() // on a loaded machine it may have finished
 	t.Log("the upgrader:", upgrader.Wait())
 
-	// The next finds the members although their pin has gone.
+	// The next finds the members although their pin has gone, and takes an empty directory for no missing hook.
+	must(t, os.Mkdir(p.dir+"/v1/tasks/programs/2000000000-0", 0o700))
 	must(t, os.Remove(p.dir+"/v1/tasks/maps/members"))
 	p.open()
 	p.expectFault("members")
