@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/palisade-sandbox/palisade/api"
+	"github.com/palisade-sandbox/palisade/internal/table"
 )
 
 // actionPatience is how long processes get to die or to freeze. One that is stuck in the kernel can take longer.
@@ -118,7 +119,11 @@ func (s *sandbox) act(action api.ChangeKind, why motive) (err error) {
 		stored = s.store(func(r *record) { r.Stopped = cmp.Or(r.Stopped, why.describe()) })
 		// The event comes first here, as the sandbox's last follows.
 		s.report.change(action, why, "")
-		return errors.Join(stored, s.kernel.CloseLinks(), s.reap())
+		if r.onHost() {
+			// With no forks, nothing can outrun the kill.
+			err = s.kernel.SetProcessLimit(table.ProcessLimit{Max: 1})
+		}
+		return errors.Join(stored, err, s.kernel.CloseLinks(), s.reap())
 	case api.ChangeKind_CHANGE_KIND_FREEZE:
 		stored = s.store(func(r *record) { r.setFrozen(true) })
 		if err = s.freeze(); err == nil && r.limit(duration, nil) != 0 {

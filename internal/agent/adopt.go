@@ -48,6 +48,10 @@ func (a *Agent) adopt() error {
 	if err := errors.Join(a.clearNotes(), a.listen()); err != nil {
 		return err
 	}
+	// A sandbox's times never go back, so what happened meanwhile precedes anything new.
+	if err := a.ring.Sync(a.life); err != nil {
+		return err
+	}
 	a.resume()
 	return nil
 }
@@ -102,9 +106,7 @@ func (a *Agent) register(kernel *enforcer.Sandbox, r *record, report *reporter) 
 			return err
 		}
 	}
-	if r.onHost() {
-		s.nameUsers()
-	}
+	s.describeProcesses()
 	return nil
 }
 
@@ -186,7 +188,7 @@ func (s *sandbox) resume() error {
 	if r.Stopped != "" {
 		return errors.Join(err, s.kernel.CloseLinks(), s.reap())
 	}
-	if err = errors.Join(err, s.restrain(), s.reconcile()); err != nil {
+	if err = errors.Join(err, s.restrain()); err != nil {
 		return err
 	}
 	s.follow("the policy changed while no agent ran")
@@ -210,16 +212,4 @@ func (s *sandbox) reconnect() error {
 		return err
 	}
 	return s.guard(links)
-}
-
-// reconcile reports the records that the last agent took from the ring and could not store.
-func (s *sandbox) reconcile() error {
-	counts, err := s.kernel.Counts()
-	if err == nil {
-		err = s.agent.ring.Sync(s.life)
-	}
-	if err == nil {
-		s.report.accountSynced(counts.Generated)
-	}
-	return err
 }

@@ -166,6 +166,7 @@ func (a *Agent) listen() (err error) {
 	if a.ring, err = sensor.NewRing(a.enforcer.Events()); err != nil {
 		return err
 	}
+	a.ring.FollowClock()
 	a.ringDone = make(chan error, 1)
 	go func() {
 		err := a.ring.Run(func(record sensor.Record) {

@@ -175,18 +175,15 @@ func (s *sandbox) confine(rules taskRules, protect []string) error {
 	return nil
 }
 
-// describeProcesses tells the stream of the processes that are older than the sandbox.
+// describeProcesses tells the stream of the sandbox's users, and of the processes that it may not have seen start.
 func (s *sandbox) describeProcesses() {
-	if s.now().onHost() {
-		s.nameUsers()
-		s.report.stream.Know(s.workload.Describe())
+	if !s.now().onHost() {
+		return
 	}
-}
-
-func (s *sandbox) nameUsers() {
 	if root, err := s.hostRoot(); err == nil {
 		s.report.stream.SetUsers(resolve.Users(root))
 	}
+	s.report.know(s.workload.Describe)
 }
 
 func (s *sandbox) confineGuest(ctx context.Context, wait time.Duration) (warnings []string, err error) {

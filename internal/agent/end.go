@@ -110,9 +110,11 @@ func (s *sandbox) end(ended *api.Ended) error {
 	if err := s.agent.ring.Sync(s.agent.life); err != nil {
 		return err
 	}
-	if err := s.account(true); err != nil {
+	counts, err := s.kernel.Counts()
+	if err != nil {
 		return err
 	}
+	s.report.account(api.Source_SOURCE_HOST, counts.Generated, counts.Dropped, true)
 	s.report.end(ended)
 	s.agent.commit()
 	return s.discard()

@@ -96,6 +96,8 @@ func (s *sandbox) syncGuest(ctx context.Context) (warnings []string, err error) 
 	}
 	rules, warnings, err := s.compileTasks(r, func(prefixes []string) (resolve.Resolution, error) { return g.Resolve(ctx, prefixes) })
 	if err == nil {
+		// An attempt that is given up can still take effect.
+		g.inForce.Store(nil)
 		err = g.Enforce(ctx, rules.table, rules.limit)
 	}
 	if err == nil {

@@ -18,7 +18,8 @@ const maxEarlyEvents = 4096
 // although rules hold and a guest talks before the manifest is known, and it
 // notes what the limits need to know. A sandbox that never starts reports nothing.
 type reporter struct {
-	stream *sensor.Stream
+	stream   *sensor.Stream
+	restored bool
 	// denied gets a token when the sandbox is denied something.
 	denied chan struct{}
 	// sawProcess is set once an event has shown that it had one.
@@ -30,6 +31,8 @@ type reporter struct {
 	early       []func()
 	denials     denials.Counter
 	forkRefused time.Time
+	// saved is nil if anything has changed since it was made.
+	saved *savedReporter
 }
 
 // savedReporter is a reporter in a checkpoint.
@@ -46,7 +49,7 @@ func newReporter(id *api.Sandbox, store func(*api.Event)) *reporter {
 }
 
 func restoreReporter(saved savedReporter, store func(*api.Event)) (_ *reporter, err error) {
-	r := &reporter{denied: make(chan struct{}, 1), forkRefused: saved.ForkRefused}
+	r := &reporter{denied: make(chan struct{}, 1), restored: true, forkRefused: saved.ForkRefused}
 	if r.stream, err = sensor.RestoreStream(saved.Stream, r.deliverTo(store)); err != nil {
 		return nil, err
 	}
@@ -62,6 +65,7 @@ func (r *reporter) deliverTo(store func(*api.Event)) func(*api.Event) {
 }
 
 func (r *reporter) observe(event *api.Event) {
+	r.saved = nil
 	if event.GetProcess() != nil {
 		r.sawProcess.Store(true)
 	}
@@ -95,8 +99,23 @@ func (r *reporter) save() (savedReporter, bool) {
 	if !r.started {
 		return savedReporter{}, false
 	}
-	counted, _ := r.denials.MarshalBinary() // never fails
-	return savedReporter{Stream: r.stream.Snapshot(), Denials: counted, ForkRefused: r.forkRefused}, true
+	if r.saved == nil {
+		counted, _ := r.denials.MarshalBinary() // never fails
+		r.saved = &savedReporter{Stream: r.stream.Snapshot(), Denials: counted, ForkRefused: r.forkRefused}
+	}
+	return *r.saved, true
+}
+
+// know gives the stream the processes that are older than it, unless a checkpoint has.
+func (r *reporter) know(describe func() []*api.Process) {
+	if r.restored {
+		return
+	}
+	processes := describe()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.stream.Know(processes)
+	r.saved = nil
 }
 
 // refusals returns how many distinct targets were denied, and when a fork last was.

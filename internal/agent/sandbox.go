@@ -52,6 +52,9 @@ type sandbox struct {
 	// tableKey is that of the table in force on the host.
 	tableKey string
 	wiring   wiring
+	// Its count of records has stood at generated since quietSince, and was last checked at accounted.
+	generated             uint64
+	quietSince, accounted time.Time
 	// holderGone is when the launcher's sandbox was first seen to have gone.
 	holderGone time.Time
 }

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -12,6 +13,8 @@ const (
 	watchInterval = 500 * time.Millisecond
 	// denialPause keeps a flood of denials from keeping the watch busy.
 	denialPause = 10 * time.Millisecond
+	// accountFor is how long after its last record a sandbox's count is checked. A shortfall must be seen twice.
+	accountFor = 2 * time.Second
 	// finishPatience is how long a launcher gets to report how its sandbox ended.
 	finishPatience = 10 * time.Second
 )
@@ -56,20 +59,34 @@ func (s *sandbox) watch() {
 
 // look does whatever has become due.
 func (s *sandbox) look() error {
-	err := errors.Join(s.account(false), s.expireGrants(), s.answerBreaches())
+	err := errors.Join(s.account(), s.expireGrants(), s.answerBreaches())
 	if s.ended {
 		return err
 	}
 	return errors.Join(err, s.reap())
 }
 
-// account turns the records that the host's kernel dropped into a finding.
-func (s *sandbox) account(final bool) error {
+// account turns into findings the records that the host's kernel dropped, and
+// those that it queued and that never arrived, as across a crash on a full disk.
+func (s *sandbox) account() error {
 	counts, err := s.kernel.Counts()
-	if err == nil {
-		s.report.account(api.Source_SOURCE_HOST, counts.Generated, counts.Dropped, final)
+	if err != nil {
+		return err
 	}
-	return err
+	s.report.account(api.Source_SOURCE_HOST, counts.Generated, counts.Dropped, false)
+	if counts.Generated != s.generated {
+		s.generated, s.quietSince = counts.Generated, time.Time{}
+	}
+	if !s.quietSince.IsZero() && s.accounted.Sub(s.quietSince) > accountFor {
+		return nil
+	}
+	if err := s.agent.ring.Sync(s.life); err != nil {
+		return err
+	}
+	s.accounted = time.Now()
+	s.quietSince = cmp.Or(s.quietSince, s.accounted)
+	s.report.accountSynced(counts.Generated)
+	return nil
 }
 
 // reap kills what a stopped sandbox still has, and ends a sandbox that is over.
