@@ -29,7 +29,7 @@ func buildBinaries(dir string, names []string) ([]string, error) {
 	}
 	var paths, packages []string
 	for _, name := range names {
-		path := filepath.Join(dir, name)
+		path := filepath.Join(dir, filepath.Base(name))
 		paths = append(paths, path)
 		switch source := findSource(name); {
 		case strings.HasSuffix(source, ".c"):
@@ -39,6 +39,8 @@ func buildBinaries(dir string, names []string) ([]string, error) {
 			}
 		case source != "":
 			packages = append(packages, source)
+		case strings.Contains(name, "/"):
+			packages = append(packages, module+"/"+name)
 		default:
 			packages = append(packages, module+"/cmd/"+name)
 		}
