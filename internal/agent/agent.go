@@ -41,6 +41,9 @@ type Options struct {
 	Private bool
 	// Warn tells the operator of something that no caller is waiting to hear.
 	Warn func(string)
+
+	// unloading is set if the agent is opened only to be unloaded. It then has no policy directory to follow.
+	unloading bool
 }
 
 // Agent is a host's agent. It is safe for concurrent use.

@@ -41,7 +41,7 @@ func (a *Agent) reportProblems(problems []catalog.Problem) {
 // follow gives the sandbox the latest version of the policy that it was given by name.
 func (s *sandbox) follow(reason string) {
 	r := s.now()
-	if r.Follows == "" {
+	if r.Follows == "" || s.agent.options.unloading {
 		return
 	}
 	policy, _, err := s.agent.loadPolicy(&api.PolicySource{Name: r.Follows})

@@ -64,6 +64,7 @@ func Unload(ctx context.Context, options Options, request *api.UnloadRequest) (*
 	if _, err := os.Stat(options.StateDir); err != nil {
 		return nil, fmt.Errorf("no agent is running, and none has left its state: %w; give --state-dir if it is elsewhere", err)
 	}
+	options.unloading = true
 	a, err := Open(options)
 	if err != nil {
 		return nil, err
