@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/enforcer"
@@ -70,9 +71,10 @@ type Agent struct {
 	calls      sync.RWMutex
 	background sync.WaitGroup
 	ringDone   chan error
-	// reloading guards problems, which holds the errors that the policy directory has.
-	reloading sync.Mutex
-	problems  map[string]bool
+	// reloading guards when the last reading of the policy directory began, and the errors that it found.
+	reloading    sync.Mutex
+	policiesRead time.Time
+	problems     map[string]bool
 	// closing is held by Unload and halt.
 	closing sync.Mutex
 	// firstCursor precedes the events of this agent. checkpointed is the cursor of its last checkpoint.

@@ -113,6 +113,7 @@ func (a *Agent) attach(ctx context.Context, request *api.AttachRequest) (_ *api.
 	s.announce(control.Caller(ctx))
 	s.announceAddresses()
 	s.tend()
+	s.follow(directoryChanged)
 	if err := s.arrive(); err != nil {
 		return nil, nil, err
 	}

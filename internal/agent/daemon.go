@@ -47,7 +47,7 @@ func Serve(ctx context.Context, daemon Daemon) (err error) {
 			a.leave(err)
 		}
 	})
-	helpers.Go(func() { a.catalog.Watch(a.life, func() { a.Reload("the policy directory changed") }) })
+	helpers.Go(func() { a.catalog.Watch(a.life, func() { a.Reload(directoryChanged) }) })
 	helpers.Go(func() { export.run(serving) })
 	daemon.Ready(len(a.sandboxes.all()))
 

@@ -3,26 +3,53 @@ package agent
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/internal/catalog"
+	"github.com/palisade-sandbox/palisade/policies"
 )
+
+const directoryChanged = "the policy directory changed"
 
 // Reload reads the policy directory again, and gives each sandbox that follows
 // a policy there its latest version. It returns once those hold on the host.
 func (a *Agent) Reload(reason string) {
-	a.reloading.Lock()
-	defer a.reloading.Unlock()
 	if a.enter() != nil {
 		return
 	}
 	defer a.calls.RUnlock()
-	_, problems := a.catalog.Reload()
-	a.reportProblems(problems)
+	a.readPolicies()
 	inParallel(a.sandboxes.all(), func(s *sandbox) error {
+		if !s.now().Attached {
+			return nil // its attach may wait long for a guest, and ends by following
+		}
 		return s.locked(func() error { s.follow(reason); return nil })
 	})
 	a.commit()
+}
+
+// readPolicies brings the catalog up to date, and says whether this call changed
+// it. Callers that wait together share one reading.
+func (a *Agent) readPolicies() (changed bool) {
+	asked := time.Now()
+	a.reloading.Lock()
+	defer a.reloading.Unlock()
+	if a.policiesRead.After(asked) {
+		return false
+	}
+	a.policiesRead = time.Now()
+	changed, problems := a.catalog.Reload()
+	a.reportProblems(problems)
+	return changed
+}
+
+// loadLatest is loadPolicy for a caller, who may have written the policy a moment ago.
+func (a *Agent) loadLatest(source *api.PolicySource) (policy *policies.Policy, follows string, err error) {
+	if a.options.PolicyDir != "" && a.readPolicies() {
+		go a.Reload(directoryChanged)
+	}
+	return a.loadPolicy(source)
 }
 
 // reportProblems reports those that the last reading of the directory didn't have.

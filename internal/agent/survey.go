@@ -43,7 +43,11 @@ func checkAttach(request *api.AttachRequest) error {
 
 // Prepare implements control.Service.
 func (a *Agent) Prepare(_ context.Context, request *api.PrepareRequest) (*api.PrepareResponse, error) {
-	policy, _, err := a.loadPolicy(request.GetPolicy())
+	if err := a.enter(); err != nil {
+		return nil, err
+	}
+	defer a.calls.RUnlock()
+	policy, _, err := a.loadLatest(request.GetPolicy())
 	if err != nil {
 		return nil, err
 	}
@@ -106,7 +110,7 @@ func (a *Agent) survey(request *api.AttachRequest) (_ *surveyed, err error) {
 			err = errors.Join(err, f.close())
 		}
 	}()
-	if f.policy, r.Follows, err = a.loadPolicy(request.GetPolicy()); err != nil {
+	if f.policy, r.Follows, err = a.loadLatest(request.GetPolicy()); err != nil {
 		return nil, err
 	}
 	f.warnings = a.advise(f.policy, r.Follows)

@@ -37,7 +37,7 @@ func (a *Agent) Update(ctx context.Context, request *api.UpdateRequest) (*api.Up
 			return invalid(err)
 		}
 		if request.GetPolicy() != nil {
-			if u.policy, u.follows, err = a.loadPolicy(request.GetPolicy()); err != nil {
+			if u.policy, u.follows, err = a.loadLatest(request.GetPolicy()); err != nil {
 				return err
 			}
 			warnings = a.advise(u.policy, u.follows)
