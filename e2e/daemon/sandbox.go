@@ -36,16 +36,20 @@ type Sandbox struct {
 // NewSandbox makes a sandbox that no agent knows of yet.
 func (h *Host) NewSandbox(id string) *Sandbox {
 	h.t.Helper()
-	n := h.sandboxes.Add(1)
-	name := fmt.Sprint("box", n)
-	gateway := netip.AddrFrom4([4]byte{10, 64, byte(n >> 6), byte(n<<2) + 1})
-	s := &Sandbox{
-		ID: id, Group: h.group.Child(name), Cgroup: path.Join(h.groupPath, name),
-		Link: name, Address: gateway.Next(), Gateway: gateway, host: h,
-	}
+	s := &Sandbox{ID: id, host: h}
 	h.t.Cleanup(func() { _ = s.namespace.Close() }) // Destroy may have
+	s.place()
 	harness.Must(h.t, s.create())
 	return s
+}
+
+// place chooses names and addresses that no sandbox has had.
+func (s *Sandbox) place() {
+	n := s.host.sandboxes.Add(1)
+	s.Link = fmt.Sprint("box", n)
+	s.Group, s.Cgroup = s.host.group.Child(s.Link), path.Join(s.host.groupPath, s.Link)
+	s.Gateway = netip.AddrFrom4([4]byte{10, 64, byte(n >> 6), byte(n<<2) + 1})
+	s.Address = s.Gateway.Next()
 }
 
 func (s *Sandbox) create() (err error) {
@@ -55,17 +59,20 @@ func (s *Sandbox) create() (err error) {
 	err = s.host.Net.Do(func() error {
 		wire := netlink.NewVeth(netlink.NewLinkAttrs())
 		wire.Name, wire.PeerName, wire.PeerNamespace = s.Link, "eth0", netlink.NsFd(s.namespace.Fd())
-		return errors.Join(netlink.LinkAdd(wire), raise(s.Link, s.Gateway))
+		wire.HardwareAddr, wire.PeerHardwareAddr = macOf(s.Gateway), macOf(s.Address)
+		return errors.Join(netlink.LinkAdd(wire), raise(s.Link, s.Gateway, s.Address))
 	})
 	if err != nil {
 		return fmt.Errorf("make the link %s: %w", s.Link, err)
 	}
 	return errors.Join(s.Group.Create(), s.Do(func() error {
-		return errors.Join(raise("eth0", s.Address), netlink.RouteAdd(&netlink.Route{Gw: s.Gateway.AsSlice()}))
+		return errors.Join(raise("eth0", s.Address, s.Gateway), netlink.RouteAdd(&netlink.Route{Gw: s.Gateway.AsSlice()}))
 	}))
 }
 
-func raise(name string, address netip.Addr) error {
+func macOf(address netip.Addr) net.HardwareAddr { return append([]byte{2, 0}, address.AsSlice()...) }
+
+func raise(name string, address, peer netip.Addr) error {
 	link, err := netlink.LinkByName(name)
 	if err != nil {
 		return err
@@ -73,13 +80,23 @@ func raise(name string, address netip.Addr) error {
 	// Without IPv6 a link sends nothing by itself.
 	return errors.Join(os.WriteFile("/proc/sys/net/ipv6/conf/"+name+"/disable_ipv6", []byte("1"), 0),
 		netlink.AddrAdd(link, &netlink.Addr{IPNet: &net.IPNet{IP: address.AsSlice(), Mask: net.CIDRMask(30, 32)}}),
-		netlink.LinkSetUp(link))
+		netlink.LinkSetUp(link),
+		// All namespaces share one limit on learnt neighbours, which 500 sandboxes would reach.
+		netlink.NeighAdd(&netlink.Neigh{LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT, IP: peer.AsSlice(), HardwareAddr: macOf(peer)}))
 }
 
 // Destroy kills its processes, and removes its cgroup. The kernel then removes its link, in its own time.
 func (s *Sandbox) Destroy() {
 	s.host.t.Helper()
 	harness.Must(s.host.t, errors.Join(s.Group.Kill(), s.Group.Remove(), s.namespace.Close()))
+}
+
+// Renew destroys it, and makes another that has nothing in common with it but the ID.
+func (s *Sandbox) Renew() {
+	s.host.t.Helper()
+	s.Destroy()
+	s.place()
+	harness.Must(s.host.t, s.create())
 }
 
 // Recreate destroys it, and makes another with the same cgroup path, link name and addresses.

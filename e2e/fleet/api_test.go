@@ -20,7 +20,9 @@ func (w *world) curl(method, body string) *exec.Cmd {
 func TestCurl(t *testing.T) {
 	w := start(t)
 	b := w.newBox("job")
-	call := func(method, body string) string { return strings.ReplaceAll(w.Start(w.curl(method, body)).Succeeds(), `": `, `":`) }
+	call := func(method, body string) string {
+		return strings.ReplaceAll(w.Start(w.curl(method, body)).Succeeds(), `": `, `":`)
+	}
 	holds(t, call("Attach", fmt.Sprintf(`{"id": "job", "policy": {"yaml": %q}, "cgroup": %q, "labels": {"tenant": "x"}}`,
 		daemon.PolicyText("inline", allow(open)), b.Cgroup)), `"policyName":"inline"`)
 	b.reaches(open)
@@ -78,7 +80,9 @@ func TestTheExampleOrchestrator(t *testing.T) {
 	w.WritePolicy("plain", "")
 	w.WritePolicy("brief", "limits: {duration: 100ms}\n")
 	w.StartAgent()
-	run := func(args ...string) *daemon.Process { return w.Start(exec.Command(lab.Binary(t, "orchestrator"), args...)) }
+	run := func(args ...string) *daemon.Process {
+		return w.Start(exec.Command(lab.Binary(t, "orchestrator"), args...))
+	}
 	job := run("plain", "sh", "-c", "echo hello; sleep infinity & exit 7")
 	if code := job.Wait(); code != 7 || job.Stdout() != "hello\n" {
 		t.Errorf("exit code %d from %s", code, job)

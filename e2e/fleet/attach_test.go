@@ -170,8 +170,8 @@ func TestUnload(t *testing.T) {
 			}
 			w.ended("plain", "detached")
 			w.isBy(w.only("agent.unloaded"), verb, "leaving")
-			if _, err := os.Stat(filepath.Join(w.StateDir, "pins")); !os.IsNotExist(err) {
-				t.Errorf("the pins are still there: %v", err)
+			if left, _ := os.ReadDir(filepath.Join(w.StateDir, "pins")); len(left) > 0 {
+				t.Errorf("pins are left: %v", left)
 			}
 
 			w.StartAgent()

@@ -119,8 +119,8 @@ func TestReloadOfAConfigMap(t *testing.T) {
 		b.reaches(open, port)
 	}
 	if rejected := daemon.WithCode(w.Events("job"), "finding.policy_rejected"); len(rejected) > 0 {
- t.Errorf("two versions were mixed: %s", rejected)
-}
+		t.Errorf("two versions were mixed: %s", rejected)
+	}
 }
 
 func TestReloadOnSIGHUP(t *testing.T) {

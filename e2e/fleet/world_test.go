@@ -19,7 +19,9 @@ import (
 	"github.com/palisade-sandbox/palisade/internal/testbed"
 )
 
-func TestMain(m *testing.M) { lab.Main(m, lab.WithBinaries("palisade", "examples/orchestrator"), lab.OnlyNatively()) }
+func TestMain(m *testing.M) {
+	lab.Main(m, lab.WithBinaries("palisade", "examples/orchestrator"), lab.OnlyNatively())
+}
 
 // The server echoes TCP on the first three ports, and counts UDP on the last.
 const (
@@ -132,10 +134,19 @@ func (w *world) count(socket net.PacketConn) {
 	}
 }
 
+// manyAddresses is how many more the name many-N gets, from the range that is reserved for benchmarks.
+const manyAddresses = 24
+
 func answer(out dns.ResponseWriter, query *dns.Msg) {
-	reply := new(dns.Msg).SetReply(query)
-	header := dns.RR_Header{Name: query.Question[0].Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: 300}
-	reply.Answer = []dns.RR{&dns.A{Hdr: header, A: net.ParseIP(server)}}
+	reply, name := new(dns.Msg).SetReply(query), query.Question[0].Name
+	header := dns.RR_Header{Name: name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: 300}
+	reply.Answer, reply.Compress = []dns.RR{&dns.A{Hdr: header, A: net.ParseIP(server)}}, true
+	var n int
+	if _, err := fmt.Sscanf(name, "many-%d.", &n); err == nil {
+		for i := range manyAddresses {
+			reply.Answer = append(reply.Answer, &dns.A{Hdr: header, A: net.IPv4(198, 18+byte(n>>11), byte(n>>3), byte(n<<5|i))})
+		}
+	}
 	_ = out.WriteMsg(reply) // the client notices
 }
 
