@@ -97,15 +97,8 @@ func (s *sandbox) measure(r *record, b *api.Budget) error {
 func (s *sandbox) answerBreaches() error {
 	budgets, err := s.budgets()
 	for _, b := range budgets {
-		r, key := s.now(), b.GetName()
-		answered, wasBreached := r.Breached[key]
-		switch {
-		case r.Stopped != "":
-			return err
-		case b.GetBreached() && answered != b.GetLimit():
+		if r := s.now(); r.Stopped == "" && b.GetBreached() && r.Breached[b.GetName()] != b.GetLimit() {
 			err = errors.Join(err, s.breach(b))
-		case wasBreached && answered != b.GetLimit():
-			err = errors.Join(err, s.markBreach(key, 0))
 		}
 	}
 	return err
@@ -129,14 +122,12 @@ func (s *sandbox) breach(b *api.Budget) error {
 	return errors.Join(err, s.markBreach(b.GetName(), b.GetLimit()))
 }
 
-// markBreach notes the value at which a limit's breach was answered, or with 0 that it has none.
+// markBreach notes the value at which a limit's breach was answered.
 func (s *sandbox) markBreach(key string, limit uint64) error {
 	return s.store(func(r *record) {
 		breached := map[string]uint64{}
 		maps.Copy(breached, r.Breached)
-		if breached[key] = limit; limit == 0 {
-			delete(breached, key)
-		}
+		breached[key] = limit
 		r.Breached = breached
 	})
 }

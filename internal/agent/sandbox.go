@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"sync"
 	"sync/atomic"
@@ -120,6 +121,9 @@ func (s *sandbox) change(edit func(*record)) (warnings []string, err error) {
 	if next.limit(processes, next.Grants) != old.limit(processes, old.Grants) {
 		next.ProcessLimitSet = time.Now()
 	}
+	// A limit with another value is armed again, however briefly it has that value.
+	next.Breached = maps.Clone(old.Breached)
+	maps.DeleteFunc(next.Breached, func(key string, answered uint64) bool { return answered != next.limit(key, next.Grants) })
 	rules, warnings, err := s.compile(&next)
 	if err != nil {
 		return nil, err
