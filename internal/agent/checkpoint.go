@@ -7,9 +7,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/palisade-sandbox/palisade/exporters/spool"
 	"github.com/palisade-sandbox/palisade/internal/statedir"
+	"github.com/palisade-sandbox/palisade/internal/table"
 )
 
 // checkpoint is where the sandboxes' streams stood at some time. With the
@@ -64,12 +66,13 @@ func (a *Agent) recollect(wanted map[string]bool) (reporters map[string]*reporte
 			a.options.Warn(fmt.Sprintf("%v; reading the whole spool in its place", err))
 		}
 	}
+	rebooted, booted := c.Boot != bootID(), time.Now().UnixNano()-int64(table.Now())
 	reader := a.spool.Read(c.Cursor, spool.Filter{})
 	defer reader.Close()
 	for {
 		batch, err := reader.Next(a.life, false)
 		if errors.Is(err, io.EOF) {
-			return reporters, c.Boot != bootID(), nil
+			return reporters, rebooted, nil
 		} else if err != nil {
 			return nil, false, err
 		}
@@ -77,6 +80,9 @@ func (a *Agent) recollect(wanted map[string]bool) (reporters map[string]*reporte
 			instance := event.GetSandbox().GetInstance()
 			if instance == "" {
 				continue
+			}
+			if event.GetStarted() != nil && event.GetTimeUnixNano() > booted {
+				rebooted = false // the last agent ran in this boot, but left no checkpoint in it
 			}
 			if reporters[instance] == nil {
 				reporters[instance] = newReporter(event.GetSandbox(), a.spool.Append)
