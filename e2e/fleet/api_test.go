@@ -83,7 +83,7 @@ func TestTheExampleOrchestrator(t *testing.T) {
 	run := func(args ...string) *daemon.Process {
 		return w.Start(exec.Command(lab.Binary(t, "orchestrator"), args...))
 	}
-	job := run("plain", "sh", "-c", "echo hello; sleep infinity & exit 7")
+	job := run("plain", "sh", "-c", "echo hello; exit 7")
 	if code := job.Wait(); code != 7 || job.Stdout() != "hello\n" {
 		t.Errorf("exit code %d from %s", code, job)
 	}

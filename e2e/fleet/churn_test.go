@@ -157,7 +157,7 @@ func entries(m *ebpf.Map) (count int) {
 	if m.Type() == ebpf.Array || m.Type() == ebpf.PerCPUArray {
 		return 0
 	}
-	for key, _ := m.NextKeyBytes(nil); key != nil; key, _ = m.NextKeyBytes(key) {
+	for key, err := m.NextKeyBytes(nil); key != nil && err == nil; key, err = m.NextKeyBytes(key) {
 		if value, _ := m.LookupBytes(key); value != nil {
 			count++
 		}

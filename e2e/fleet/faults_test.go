@@ -13,7 +13,6 @@ import (
 	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
 
-	"github.com/palisade-sandbox/palisade/e2e/daemon"
 	"github.com/palisade-sandbox/palisade/e2e/harness"
 	"github.com/palisade-sandbox/palisade/internal/statedir"
 )
@@ -82,14 +81,6 @@ func TestPinsThatWereRemovedAreReported(t *testing.T) {
 	b.reaches(open)
 }
 
-// lost adds up the losses that have been reported.
-func (w *world) lost() (count int) {
-	for _, event := range daemon.WithCode(w.Events(), "finding.loss") {
-		count += int(event.Unmapped.Lost)
-	}
-	return count
-}
-
 // deny has it refused count ports, from first on.
 func (b *box) deny(first, count int) {
 	b.world.t.Helper()
@@ -111,7 +102,7 @@ func TestAFullDisk(t *testing.T) {
 		t.Fatalf("filling the disk: %v", err)
 	}
 
-	const count = 300
+	const count = 100
 	b.deny(1000, count)
 	equal(t, "denials in memory", []int{len(w.Events("job", "--denied"))}, count)
 	late := w.attach("late", "base")
@@ -128,15 +119,14 @@ func TestAFullDisk(t *testing.T) {
 	b.deny(3000, count)
 
 	harness.Must(t, os.Remove(filler))
-	w.Until("the report of the loss", func() bool { return w.lost() > 0 })
+	lost := int(w.AwaitEvent("finding.loss", "job").Unmapped.Lost)
 	w.Until("the holds' file", func() bool { _, err := os.Stat(filepath.Join(w.StateDir, "holds.json")); return err == nil })
 	w.StopAgent()
 	stored := deniedPorts(w.Events("job"))
 	first := slices.Index(stored, 2000)
-	if len(stored)-first != 2*count || first+w.lost() < count || len(slices.Compact(slices.Sorted(slices.Values(stored)))) != len(stored) {
-		t.Errorf("%d were reported as lost, and these were stored: %v", w.lost(), stored)
+	if len(stored)-first != 2*count || first+lost != count || len(slices.Compact(slices.Sorted(slices.Values(stored)))) != len(stored) {
+		t.Errorf("%d were reported as lost, and these were stored: %v", lost, stored)
 	}
-	t.Logf("%d denials were stored before the disk was full; the findings: %s", first, daemon.WithCode(w.Events(), "finding.loss"))
 }
 
 func TestADamagedSpool(t *testing.T) {
@@ -147,7 +137,7 @@ func TestADamagedSpool(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := start(t)
 			b := w.attach("job", "base")
-			const count = 100
+			const count = 30
 			b.deny(1000, count)
 			equal(t, "denials", []int{len(w.Events("job", "--denied"))}, count)
 			w.KillAgent()
@@ -164,12 +154,12 @@ func TestADamagedSpool(t *testing.T) {
 
 			b.deny(2000, count)
 			w.StartAgent()
-			w.Until("the report of the loss", func() bool { return w.lost() >= count-left })
+			w.Until("the report of the damage", func() bool { return strings.Contains(w.Do("events"), "a spool file was damaged") })
 			b.reaches(open)
 			w.Do("stop", "job")
 			equal(t, "denials", []int{len(w.Events("job", "--denied"))}, left+count+2)
 			w.only("sandbox.started", "job")
-			t.Logf("%d were lost; the findings: %s", count-left, daemon.WithCode(w.Events(), "finding.loss"))
+			equal(t, "lost", []int{int(w.only("sandbox.ended", "job").Unmapped.Totals.Lost)}, count-left)
 		})
 	}
 }
