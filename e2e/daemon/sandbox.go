@@ -82,7 +82,7 @@ func raise(name string, address, peer netip.Addr) error {
 		netlink.AddrAdd(link, &netlink.Addr{IPNet: &net.IPNet{IP: address.AsSlice(), Mask: net.CIDRMask(30, 32)}}),
 		netlink.LinkSetUp(link),
 		// All namespaces share one limit on learnt neighbours, which 500 sandboxes would reach.
-		netlink.NeighAdd(&netlink.Neigh{LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT, IP: peer.AsSlice(), HardwareAddr: macOf(peer)}))
+		netlink.NeighSet(&netlink.Neigh{LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT, IP: peer.AsSlice(), HardwareAddr: macOf(peer)}))
 }
 
 // Destroy kills its processes, and removes its cgroup. The kernel then removes its link, in its own time.

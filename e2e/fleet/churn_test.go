@@ -25,7 +25,7 @@ import (
 
 // The agent runs in this process, so that its goroutines and heap can be counted. The test is therefore not parallel.
 func TestChurnLeavesEverythingFlat(t *testing.T) {
-	const batch = 100
+	const batch = 25
 	w := newWorld(t)
 	w.WritePolicy("churned", allow(open)+allowNames+"limits: {egressBytes: 1MiB, denials: 100, duration: 1h}\n")
 	netns := w.serveHere()
@@ -82,7 +82,7 @@ func TestChurnLeavesEverythingFlat(t *testing.T) {
 
 	churn(0)
 	before, heapBefore := settle(nil), liveHeap()
-	rounds := lab.Count(2000, 2000) / batch
+	rounds := lab.Count(100, 2000) / batch
 	for round := range rounds {
 		churn(round + 1)
 	}

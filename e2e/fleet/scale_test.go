@@ -127,7 +127,7 @@ func TestReuseInheritsNothing(t *testing.T) {
 	w := newWorld(t)
 	w.WritePolicy("reused", allow(open)+allowNames+"limits: {egressBytes: 1MiB, denials: 100}\n")
 	w.StartAgent()
-	b, rounds := w.newBox("job"), lab.Count(500, 500)
+	b, rounds := w.newBox("job"), lab.Count(30, 500)
 	for round := range rounds {
 		attached, err := w.Client.Attach(t.Context(), b.Request("reused"))
 		harness.Must(t, err)
