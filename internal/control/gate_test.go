@@ -103,6 +103,18 @@ func TestAPeerThatJoinsASandboxLosesItsConnections(t *testing.T) {
 	}
 }
 
+func TestARefusedPeerHearsWhyHoweverLongItsRequest(t *testing.T) {
+	var g guard
+	g.member.Store(true)
+	agent := dial(t, g.serve(t, controltest.New(t)))
+	for range 5 {
+		_, err := agent.Detach(t.Context(), &api.DetachRequest{Reason: strings.Repeat("x", 4<<20)})
+		if connect.CodeOf(err) != connect.CodePermissionDenied {
+			t.Fatalf("want a refusal, got %v", err)
+		}
+	}
+}
+
 func TestRefusedPeersCrowdNobodyOut(t *testing.T) {
 	const crowd = 300
 	var g guard

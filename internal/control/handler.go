@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log"
 	"net/http"
 	"runtime/debug"
@@ -59,6 +60,9 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	err := peerOf(r.Context()).refused()
 	if h.closed {
 		err = stoppingError()
+	} else if err != nil {
+		// A peer that is still sending would see a broken pipe, and not the answer. It has only refusalTime.
+		_, _ = io.CopyN(io.Discard, r.Body, maxRequestBytes)
 	}
 	if err != nil {
 		_ = h.errors.Write(w, r, err) // the peer may have gone
