@@ -2,14 +2,17 @@ package fleet
 
 import (
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/palisade-sandbox/palisade/e2e/daemon"
 	"github.com/palisade-sandbox/palisade/e2e/harness"
 	"github.com/palisade-sandbox/palisade/internal/lab"
+	"github.com/palisade-sandbox/palisade/internal/testbed"
 )
 
 func (w *world) curl(method, body string) *exec.Cmd {
@@ -97,4 +100,24 @@ func TestTheExampleOrchestrator(t *testing.T) {
 	job.Fails("missing")
 	equal(t, "output", []string{job.Stdout()}, "")
 	equal(t, "live", w.live())
+}
+
+func TestTheSocketGroup(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	harness.Must(t, os.WriteFile(w.ConfigFile, []byte("dns: ["+testbed.ServerA+"]\nsocketGroup: \"4242\"\n"), 0o644))
+	w.StartAgent()
+	b := w.attach("job", "base")
+	freezeAs := func(group uint32) *daemon.Process {
+		command := exec.Command(w.Binary, "freeze", "job")
+		command.Dir, command.SysProcAttr = "/", &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 4000, Gid: group}}
+		return w.Start(command)
+	}
+	freezeAs(4243).Fails("socketGroup")
+	are(running, b)
+	freezeAs(4242).Succeeds()
+	are(frozen, b)
+	if event := w.only("sandbox.frozen"); event.Actor.Process.User.UID != "4000" {
+		t.Errorf("the wrong caller in %s", event)
+	}
 }
