@@ -1158,9 +1158,7 @@ func (x *FinishRequest) GetCutShort() bool {
 
 // FinishResponse comes once the sandbox's last event is stored.
 type FinishResponse struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// Why the agent stopped the sandbox, if it did.
-	Stopped       string `protobuf:"bytes,1,opt,name=stopped,proto3" json:"stopped,omitempty"`
+	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1193,13 +1191,6 @@ func (x *FinishResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use FinishResponse.ProtoReflect.Descriptor instead.
 func (*FinishResponse) Descriptor() ([]byte, []int) {
 	return file_api_control_proto_rawDescGZIP(), []int{15}
-}
-
-func (x *FinishResponse) GetStopped() string {
-	if x != nil {
-		return x.Stopped
-	}
-	return ""
 }
 
 // UnloadRequest gives a reason.
@@ -2354,9 +2345,8 @@ const file_api_control_proto_rawDesc = "" +
 	"\binstance\x18\x02 \x01(\tR\binstance\x12\x1b\n" +
 	"\texit_code\x18\x03 \x01(\x05R\bexitCode\x12\x18\n" +
 	"\afailure\x18\x04 \x01(\tR\afailure\x12\x1b\n" +
-	"\tcut_short\x18\x05 \x01(\bR\bcutShort\"*\n" +
-	"\x0eFinishResponse\x12\x18\n" +
-	"\astopped\x18\x01 \x01(\tR\astopped\"'\n" +
+	"\tcut_short\x18\x05 \x01(\bR\bcutShort\"\x10\n" +
+	"\x0eFinishResponse\"'\n" +
 	"\rUnloadRequest\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\"\"\n" +
 	"\x0eUnloadResponse\x12\x10\n" +

@@ -49,6 +49,8 @@ type sandboxNetwork struct {
 	// These change under mu, and may be read without it.
 	schedule atomic.Pointer[schedule]
 	closed   atomic.Bool
+	// wereOpen has those of links that had no program when they were added.
+	wereOpen []bpf.NetworkLinkKey
 }
 
 // lastingNetworkMaps hold state, or pass it between the objects. The other maps are one object's scratch.

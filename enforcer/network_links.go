@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/cilium/ebpf"
 
@@ -64,6 +65,8 @@ func (s *Sandbox) guardLink(described table.Link) error {
 		for _, fault := range faults {
 			s.enforcer.noteFault(fault)
 		}
+	} else if slices.ContainsFunc(faults, func(f Fault) bool { return strings.HasSuffix(f.What, string(missing)) }) {
+		s.network.wereOpen = append(s.network.wereOpen, key)
 	}
 	return err
 }
@@ -99,7 +102,19 @@ func (s *Sandbox) CloseLinks() error {
 // ReleaseLinks takes the programs off the sandbox's links, which then carry anything, and reports the end of
 // each open flow. The sandbox can have no link afterwards.
 func (s *Sandbox) ReleaseLinks() error {
+	return s.releaseLinks(func(*guardedLink) bool { return true })
+}
+
+// RestoreLinks is ReleaseLinks for the links that were open before this Enforcer guarded them. It closes the others.
+func (s *Sandbox) RestoreLinks() error {
+	return s.releaseLinks(func(l *guardedLink) bool { return slices.Contains(s.network.wereOpen, l.key) })
+}
+
+func (s *Sandbox) releaseLinks(chosen func(*guardedLink) bool) error {
 	err := s.endLinks(func(n *networkPart, l *guardedLink) error {
+		if !chosen(l) {
+			return nil
+		}
 		if err := n.attacher.detach(l); err != nil {
 			return err
 		}

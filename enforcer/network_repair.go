@@ -99,9 +99,7 @@ func (e *Enforcer) repairLinks() (faults []Fault) {
 
 func (n *networkPart) repairLink(l *guardedLink) []Fault {
 	if l.owner == 0 {
-		if err := n.attacher.tidy(l); err != nil {
-			return []Fault{l.fault(fmt.Sprintf("the pins of link %d could not be cleared", l.key.Index), err)}
-		}
+		_ = n.attacher.tidy(l) // no control depends on it, and the next check tries again
 		return nil
 	}
 	faults, err := n.secure(l)

@@ -76,6 +76,8 @@ func (a *Agent) act(ctx context.Context, action api.ChangeKind, request *api.Act
 	if !request.GetDryRun() {
 		errs = inParallel(sandboxes, func(s *sandbox) error { return s.obey(action, selector, why) })
 	}
+	// This waits for the disk, so it comes last.
+	a.complain("holds", a.holds.write())
 	var failures []error
 	for i, s := range sandboxes {
 		if errs == nil || errs[i] == nil {
@@ -103,43 +105,56 @@ func (s *sandbox) obey(action api.ChangeKind, selector *api.Selector, why motive
 	if action == api.ChangeKind_CHANGE_KIND_STOP {
 		s.abort(errStopped)
 	}
-	return s.locked(func() error {
+	err := s.locked(func() error {
 		if action == api.ChangeKind_CHANGE_KIND_RELEASE {
 			return s.release(why, len(selector.GetIds()) > 0)
 		}
 		return s.act(action, why)
 	})
+	if errors.Is(err, errEnded) && action == api.ChangeKind_CHANGE_KIND_STOP && s.cutShort != nil {
+		s.agent.own.Host(changeEvent(action, why, fmt.Sprintf("%s, which was being attached", s.now().ID)))
+		return *s.cutShort
+	}
+	return err
 }
 
-// act stops, freezes or isolates the sandbox. It does so even if the record can't be stored.
-func (s *sandbox) act(action api.ChangeKind, why motive) (err error) {
-	var stored error
-	switch r := s.now(); action {
-	case api.ChangeKind_CHANGE_KIND_STOP:
-		stored = s.store(func(r *record) { r.Stopped = cmp.Or(r.Stopped, why.describe()) })
-		// The event comes first here, as the sandbox's last follows.
-		s.report.change(action, why, "")
-		if r.onHost() {
-			// With no forks, nothing can outrun the kill.
-			err = s.kernel.SetProcessLimit(table.ProcessLimit{Max: 1})
-		}
-		return errors.Join(stored, err, s.kernel.CloseLinks(), s.reap())
-	case api.ChangeKind_CHANGE_KIND_FREEZE:
-		stored = s.store(func(r *record) { r.setFrozen(true) })
-		if err = s.freeze(); err == nil && r.limit(duration, nil) != 0 {
-			err = s.refresh()
-		}
-	default:
-		if r.NoLink != "" {
-			return fmt.Errorf("it has no link to cut: %s; freeze or stop it", r.NoLink)
-		}
-		stored = s.store(func(r *record) { r.Isolated = true })
-		err = s.kernel.Isolate(true)
+// act stops, freezes or isolates the sandbox. It does so even if the record can't
+// be stored, and if it fails, the watch tries again.
+func (s *sandbox) act(action api.ChangeKind, why motive) error {
+	if r := s.now(); action == api.ChangeKind_CHANGE_KIND_ISOLATE && r.NoLink != "" {
+		return fmt.Errorf("it has no link to cut: %s; freeze or stop it", r.NoLink)
 	}
-	if err == nil {
-		s.report.change(action, why, "")
+	stored := s.store(func(r *record) {
+		r.because(action, why, "")
+		switch action {
+		case api.ChangeKind_CHANGE_KIND_STOP:
+			r.Stopped = cmp.Or(r.Stopped, why.reason, "no reason was given")
+		case api.ChangeKind_CHANGE_KIND_FREEZE:
+			r.setFrozen(true)
+		default:
+			r.Isolated = true
+		}
+	})
+	if s.now().Stopped != "" {
+		return errors.Join(s.stop(), stored)
 	}
-	return errors.Join(err, stored)
+	if err := s.restrain(); err != nil {
+		return errors.Join(err, stored)
+	}
+	s.reportChange()
+	return stored
+}
+
+// stop cuts the sandbox off and kills it. Only then does it report that, which can wait for the disk.
+func (s *sandbox) stop() (err error) {
+	if s.now().onHost() {
+		// With no forks, nothing can outrun the kill.
+		err = s.kernel.SetProcessLimit(table.ProcessLimit{Max: 1})
+	}
+	err = errors.Join(err, s.kernel.CloseLinks())
+	err = errors.Join(err, s.killIfAlive())
+	s.reportChange()
+	return errors.Join(err, s.reap())
 }
 
 // release thaws and reconnects the sandbox. Unless it was named, it stays as the remaining holds want it.
@@ -150,9 +165,9 @@ func (s *sandbox) release(why motive, named bool) error {
 	}
 	var frozen, isolated bool
 	var kept []string
-	holds := s.agent.holds.since(0)
+	holds := s.agent.holds.matching(r)
 	for _, h := range holds {
-		if !named && r.matches(h.selector()) {
+		if !named {
 			frozen = frozen || r.Frozen && h.Action == api.ChangeKind_CHANGE_KIND_FREEZE
 			isolated = isolated || r.Isolated && h.Action == api.ChangeKind_CHANGE_KIND_ISOLATE
 			kept = append(kept, "still under the "+h.describe())
@@ -160,33 +175,32 @@ func (s *sandbox) release(why motive, named bool) error {
 	}
 	// The deadline moves before anything runs.
 	_, err := s.change(func(r *record) {
+		r.because(api.ChangeKind_CHANGE_KIND_RELEASE, why, strings.Join(kept, "; "))
 		r.setFrozen(frozen)
-		r.Isolated = isolated
-		if len(holds) > 0 { // or a restart would apply them again
-			r.HoldsMet = holds[len(holds)-1].Serial
-		}
+		r.Isolated, r.HoldsMet = isolated, serials(holds)
 	})
-	if err != nil {
-		return err
-	}
-	if err := s.restrain(); err != nil {
+	if err = cmp.Or(err, s.restrain()); err != nil {
 		return err
 	}
 	s.degraded.Store(nil)
-	s.report.change(api.ChangeKind_CHANGE_KIND_RELEASE, why, strings.Join(kept, "; "))
+	s.reportChange()
 	return nil
 }
 
 // restrain makes the sandbox as frozen and as isolated as its record says.
 func (s *sandbox) restrain() (err error) {
+	defer func() { s.unrestrained = err != nil }()
 	r := s.now()
 	if r.NoLink == "" {
 		err = s.kernel.Isolate(r.Isolated)
 	}
-	if r.Frozen {
-		return errors.Join(err, s.freeze())
+	if !r.Frozen {
+		return errors.Join(err, s.thaw())
 	}
-	return errors.Join(err, s.thaw())
+	if err = errors.Join(err, s.freeze()); err == nil && r.limit(duration, nil) != 0 {
+		err = s.refresh() // its deadline is off while it is frozen
+	}
+	return err
 }
 
 func (s *sandbox) freeze() error {
@@ -214,12 +228,4 @@ func (s *sandbox) kill() error {
 	ctx, cancel := context.WithTimeout(s.agent.life, actionPatience)
 	defer cancel()
 	return s.workload.Kill(ctx)
-}
-
-// describe is for the launcher of a sandbox that was stopped.
-func (m motive) describe() string {
-	if m.caller == nil {
-		return m.reason
-	}
-	return fmt.Sprintf("%s (by %s)", cmp.Or(m.reason, "no reason was given"), cmp.Or(m.caller.GetLoginUser(), m.caller.GetUser(), fmt.Sprint("user ", m.caller.GetUid())))
 }

@@ -91,6 +91,10 @@ func (a *Agent) register(kernel *enforcer.Sandbox, r *record, report *reporter) 
 		report = newReporter(r.identity(), a.spool.Append)
 	}
 	s := a.newSandbox(kernel, r, w, holder, report)
+	s.wiring.missing, s.unrestrained = true, true
+	if r.Change != nil && !report.changed.Before(r.Change.At) {
+		s.reported = r.Change
+	}
 	a.sandboxes.add(s)
 
 	if s.paths, err = a.readPaths(kernel.Number()); err != nil {
@@ -151,11 +155,8 @@ func (a *Agent) resume() {
 	inParallel(a.sandboxes.all(), func(s *sandbox) error {
 		return s.locked(func() error {
 			if err := s.resume(); err != nil && !s.ended {
-				// Its rules are still in the kernel, so it may run on.
-				cause := fmt.Sprintf("not all of its state could be adopted: %v", err)
-				s.degraded.Store(&cause)
-				s.report.finding(api.FindingKind_FINDING_KIND_DEGRADED, cause)
-				s.warn(cause)
+				// Its rules are still in the kernel, so it may run on. The watch tries again, and reports a failure.
+				s.warn(fmt.Sprintf("not all of its state could be adopted: %v", err))
 			}
 			if !s.ended {
 				s.tend()
@@ -172,28 +173,17 @@ func (s *sandbox) resume() error {
 	switch {
 	case !r.Attached:
 		return s.undoAttach(nil)
-	case s.report.stream.Ended():
-		return s.discard()
 	case r.onHost():
 		s.workload.SetMembers(s.kernel.Members)
 	case r.Guest != "":
 		s.dialGuest()
 	}
-	if r.Ending != 0 {
-		s.announce(nil)
-		return s.end(&api.Ended{})
-	}
-	err := s.reconnect()
 	s.announce(nil)
-	if r.Stopped != "" {
-		return errors.Join(err, s.kernel.CloseLinks(), s.reap())
-	}
-	if err = errors.Join(err, s.restrain()); err != nil {
-		return err
-	}
-	s.follow("the policy changed while no agent ran")
-	if err := s.meetHolds(); err != nil || s.ended {
-		return err
+	switch {
+	case r.Ending != 0:
+		return s.end(&api.Ended{})
+	case r.Stopped != "":
+		return s.stop()
 	}
 	return s.look()
 }
@@ -205,11 +195,13 @@ func (s *sandbox) reconnect() error {
 		return err
 	}
 	defer closeLinks(links)
-	if err := s.watchAddresses(links); err != nil {
+	if err := errors.Join(s.wiring.close(), s.watchAddresses(links)); err != nil {
 		return err
 	}
-	if err := s.refresh(); err != nil || s.now().Stopped != "" {
+	if err := s.refresh(); err != nil {
 		return err
 	}
-	return s.guard(links)
+	err = s.guard(links)
+	s.wiring.missing = err != nil
+	return err
 }

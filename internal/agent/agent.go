@@ -37,6 +37,8 @@ type Options struct {
 	PolicyDir string
 	// ConfigFile may be empty too.
 	ConfigFile string
+	// Socket is where the host's agent listens.
+	Socket string
 	// Private is for an agent that ends with its sandboxes. Nothing will adopt
 	// them, so it writes no checkpoints.
 	Private bool
@@ -110,6 +112,7 @@ func Open(options Options) (_ *Agent, err error) {
 	if err := a.adopt(); err != nil {
 		return nil, err
 	}
+	a.background.Go(a.repair)
 	a.background.Go(a.upkeep)
 	return a, nil
 }
@@ -163,7 +166,7 @@ func (a *Agent) acquire() (err error) {
 			return err
 		}
 	}
-	return a.holds.load(a.enforcer, a.options.StateDir)
+	return a.holds.load(a.enforcer, a.options)
 }
 
 // listen hands the ring's records to their sandboxes, until release.

@@ -64,6 +64,12 @@ func (s *sandbox) contest(request *api.AttachRequest) (response *api.AttachRespo
 		case r.Stopped != "":
 			return refused(fmt.Errorf("sandbox %s was stopped: %s", r.ID, r.Stopped))
 		}
+		links, err := s.now().relocate()
+		if closeLinks(links); err != nil {
+			return internal(err)
+		} else if len(links) < len(s.now().Links) {
+			return refused(fmt.Errorf("a link of sandbox %s has been deleted, and one made in its place is not guarded; detach the sandbox and attach it again", s.now().ID))
+		}
 		response = &api.AttachResponse{Sandbox: s.status(), Cursor: s.now().Cursor}
 		return nil
 	})
@@ -103,7 +109,9 @@ func (a *Agent) attach(ctx context.Context, request *api.AttachRequest) (_ *api.
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if rival := a.sandboxes.claim(s); rival != nil {
-		return nil, rival, s.discard()
+		err := kernel.Remove()
+		s.discard()
+		return nil, rival, err
 	}
 	warnings, err := s.establish(ctx, request, found.links)
 	if err != nil {
@@ -209,9 +217,17 @@ func (s *sandbox) confineGuest(ctx context.Context, wait time.Duration) (warning
 // undoAttach leaves things as they were before an attach that failed. cause is why it was cut short, if it was.
 func (s *sandbox) undoAttach(cause error) (err error) {
 	if errors.Is(cause, errStopped) {
+		if s.now().onHost() {
+			s.workload.SetMembers(s.kernel.Members)
+		}
 		err = s.kill()
+		s.cutShort = new(err)
+	} else {
+		err = s.kernel.RestoreLinks()
 	}
-	return errors.Join(err, s.kernel.ReleaseLinks(), s.discard())
+	err = errors.Join(err, s.disconnect(), s.kernel.Remove())
+	s.discard()
+	return err
 }
 
 // announce sends the start event, unless it has been sent.

@@ -70,7 +70,13 @@ func (s *sandbox) measure(r *record, b *api.Budget) error {
 	switch b.GetName() {
 	case duration:
 		b.Used = uint64(r.runningTime(table.Now()))
-		b.Breached = b.GetUsed() >= b.GetLimit()
+		if b.GetUsed() < b.GetLimit() {
+			return nil
+		}
+		// One that has ended unseen, as while no agent ran, may have done so in time.
+		alive, err := s.alive()
+		b.Breached = alive || !r.Populated
+		return err
 	case egressBytes:
 		traffic, err := s.kernel.Traffic()
 		b.Used, b.Breached = traffic.Sent, traffic.OverLimit || traffic.Sent > b.GetLimit()

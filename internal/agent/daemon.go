@@ -15,7 +15,6 @@ import (
 // Daemon configures Serve.
 type Daemon struct {
 	Options
-	Socket string
 	// Events is a file to which OCSF lines are added, "-" for Stdout, or empty.
 	Events string
 	Stdout *os.File
@@ -78,7 +77,7 @@ func (a *Agent) publish(daemon Daemon) (*control.Server, *export, error) {
 	// A workload that replaced the socket could pose as the agent.
 	socket, err := filepath.Abs(daemon.Socket)
 	if err == nil {
-		err = a.enforcer.Protect(socket)
+		err = errors.Join(a.enforcer.Protect(socket), a.holds.publish(socket))
 	}
 	if err != nil {
 		return nil, nil, errors.Join(err, server.Close())

@@ -27,10 +27,13 @@ func (a *Agent) Detach(ctx context.Context, request *api.DetachRequest) (*api.De
 }
 
 func (s *sandbox) detach(why motive) error {
-	if err := s.store(func(r *record) { r.Ending = cmp.Or(r.Ending, api.EndCause_END_CAUSE_DETACHED) }); err != nil {
+	err := s.store(func(r *record) {
+		r.Ending = cmp.Or(r.Ending, api.EndCause_END_CAUSE_DETACHED)
+		r.because(api.ChangeKind_CHANGE_KIND_DETACH, why, "")
+	})
+	if err != nil {
 		return err
 	}
-	s.report.change(api.ChangeKind_CHANGE_KIND_DETACH, why, "")
 	return s.end(&api.Ended{})
 }
 
@@ -40,14 +43,12 @@ func (a *Agent) Finish(ctx context.Context, request *api.FinishRequest) (*api.Fi
 		return nil, err
 	}
 	defer a.calls.RUnlock()
-	instance := request.GetInstance()
-	if s := a.sandboxes.named(request.GetId()); s != nil && cmp.Or(instance, s.now().Instance) == s.now().Instance {
-		instance = s.now().Instance
+	if s := a.sandboxes.named(request.GetId()); s != nil && cmp.Or(request.GetInstance(), s.now().Instance) == s.now().Instance {
 		if err := s.finish(ctx, request); err != nil && !errors.Is(err, errEnded) {
 			return nil, internal(err)
 		}
 	}
-	return &api.FinishResponse{Stopped: a.sandboxes.whyStopped(instance)}, nil
+	return &api.FinishResponse{}, nil
 }
 
 func (s *sandbox) finish(ctx context.Context, request *api.FinishRequest) error {
@@ -57,7 +58,14 @@ func (s *sandbox) finish(ctx context.Context, request *api.FinishRequest) error 
 			failure = err.Error()
 		}
 	}
+	if err := s.agent.ring.Sync(ctx); err != nil {
+		return err
+	}
 	return s.locked(func() error {
+		// A workload that breaches a limit and exits at once fares as one that lingers.
+		if err := s.answerBreaches(); err != nil || s.ended {
+			return err
+		}
 		code := request.GetExitCode()
 		if r := s.now(); r.Stopped != "" {
 			code = KilledCode
@@ -88,6 +96,20 @@ func (s *sandbox) end(ended *api.Ended) error {
 	if s.ended {
 		return nil
 	}
+	if !s.report.stream.Ended() {
+		if err := s.sendEnd(ended); err != nil {
+			return err
+		}
+	}
+	if err := s.kernel.Remove(); err != nil {
+		return err
+	}
+	s.discard()
+	return nil
+}
+
+func (s *sandbox) sendEnd(ended *api.Ended) error {
+	s.reportChange()
 	ended.Cause = cmp.Or(s.now().Ending, s.now().naturalEnd())
 	if err := s.store(func(r *record) { r.Ending = ended.GetCause() }); err != nil {
 		return err
@@ -117,7 +139,7 @@ func (s *sandbox) end(ended *api.Ended) error {
 	s.report.account(api.Source_SOURCE_HOST, counts.Generated, counts.Dropped, true)
 	s.report.end(ended)
 	s.agent.commit()
-	return s.discard()
+	return nil
 }
 
 // clearOut leaves the cgroup as it was found, for whoever uses it next.
@@ -166,17 +188,18 @@ func (s *sandbox) freeGuest() error {
 	return g.Enforce(ctx, compiled, table.ProcessLimit{})
 }
 
-// discard removes every trace of the sandbox but its events.
-func (s *sandbox) discard() error {
-	a, r, number := s.agent, s.now(), s.kernel.Number()
-	err := errors.Join(s.letGo(), s.kernel.Remove(), a.forget(number))
+// discard forgets a sandbox that has been removed from the kernel. What it can't clear, the next start does.
+func (s *sandbox) discard() {
+	a, r := s.agent, s.now()
+	if err := errors.Join(s.letGo(), a.forget(s.kernel.Number())); err != nil {
+		s.warn(err.Error())
+	}
 	a.bundles.drop(r.policy, r.previous)
 	a.sandboxes.remove(s)
 	s.ended = true
 	if r.Attached {
 		s.announceAddresses()
 	}
-	return err
 }
 
 // forget deletes a sandbox's notes.

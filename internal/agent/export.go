@@ -60,9 +60,12 @@ func (a *Agent) openExport(name string, stdout *os.File) (_ *export, err error) 
 		return nil, err
 	}
 	a.closers = append(a.closers, e.place)
+	// The file is empty if it is new.
 	var stored uint64
 	if _, err := fmt.Fscanf(e.place, "1 %d\n", &stored); err == nil {
 		e.cursor = min(stored, e.cursor)
+	} else if info, _ := e.place.Stat(); info == nil || info.Size() > 0 {
+		return nil, fmt.Errorf("%s is damaged or of another version: %w; remove it to export from now on", e.place.Name(), err)
 	}
 	e.keepPlace()
 	return e, nil

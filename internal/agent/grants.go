@@ -110,11 +110,7 @@ func (a *Agent) Grant(ctx context.Context, request *api.GrantRequest) (*api.Gran
 		}
 		grants = append(grants, g)
 		slices.SortStableFunc(grants, func(a, b grant) int { return cmp.Compare(a.Until, b.Until) })
-		if _, err := s.change(func(r *record) { r.Grants, r.Granted = grants, r.Granted+1 }); err != nil {
-			return err
-		}
-		s.report.change(api.ChangeKind_CHANGE_KIND_GRANT, why, g.describe())
-		return nil
+		return s.setGrants(grants, api.ChangeKind_CHANGE_KIND_GRANT, why, g)
 	})
 	if err != nil {
 		return nil, err
@@ -170,11 +166,7 @@ func (a *Agent) Revoke(ctx context.Context, request *api.RevokeRequest) (*api.Re
 			return coded(connect.CodeNotFound, fmt.Errorf("sandbox %s has no grant %.60q; 'palisade inspect %s' lists them", r.ID, request.GetGrant(), r.ID))
 		}
 		revoked = r.Grants[i]
-		if _, err := s.change(func(r *record) { r.Grants = slices.Delete(slices.Clone(r.Grants), i, i+1) }); err != nil {
-			return err
-		}
-		s.report.change(api.ChangeKind_CHANGE_KIND_REVOKE, why, revoked.describe())
-		return nil
+		return s.setGrants(slices.Delete(slices.Clone(r.Grants), i, i+1), api.ChangeKind_CHANGE_KIND_REVOKE, why, revoked)
 	})
 	if err == nil && revoked.Limit == processes {
 		_, err = s.awaitGuest(ctx)
@@ -187,19 +179,24 @@ func (a *Agent) Revoke(ctx context.Context, request *api.RevokeRequest) (*api.Re
 
 // expireGrants reports and forgets the grants that the kernel has ended.
 func (s *sandbox) expireGrants() error {
-	grants, now := s.now().Grants, table.Now()
-	over := 0
-	for over < len(grants) && grants[over].Until <= now {
-		over++
-	}
-	if over == 0 {
-		return nil
-	}
-	if _, err := s.change(func(r *record) { r.Grants = grants[over:] }); err != nil {
-		return err
-	}
-	for _, g := range grants[:over] {
-		s.report.change(api.ChangeKind_CHANGE_KIND_EXPIRE, motive{reason: g.Reason}, g.describe())
+	for grants := s.now().Grants; len(grants) > 0 && grants[0].Until <= table.Now(); grants = grants[1:] {
+		if err := s.setGrants(grants[1:], api.ChangeKind_CHANGE_KIND_EXPIRE, motive{reason: grants[0].Reason}, grants[0]); err != nil {
+			return err
+		}
 	}
 	return nil
+}
+
+// setGrants puts grants in force, and reports what became of the one that makes the difference.
+func (s *sandbox) setGrants(grants []grant, kind api.ChangeKind, why motive, subject grant) error {
+	_, err := s.change(func(r *record) {
+		if r.Grants = grants; kind == api.ChangeKind_CHANGE_KIND_GRANT {
+			r.Granted++
+		}
+		r.because(kind, why, subject.describe())
+	})
+	if err == nil {
+		s.reportChange()
+	}
+	return err
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -19,7 +20,10 @@ import (
 	"github.com/palisade-sandbox/palisade/internal/statedir"
 )
 
-const maxHolds = 4096
+const (
+	maxHolds    = 4096
+	holdsSuffix = ".holds"
+)
 
 // hold is an action that also meets later arrivals. It names one ID, or labels.
 type hold struct {
@@ -66,8 +70,10 @@ type holds struct {
 
 	mu   sync.Mutex
 	list holdList
+
+	writing sync.Mutex
 	// unwritten is set while the file is out of date.
-	unwritten bool
+	unwritten atomic.Bool
 }
 
 type holdList struct {
@@ -75,27 +81,60 @@ type holdList struct {
 	Holds  []hold `json:"holds"`
 }
 
-func (h *holds) load(notes *enforcer.Enforcer, stateDir string) error {
-	h.notes, h.file = notes, filepath.Join(stateDir, holdsName)
+// load takes the holds of the host's agent if this is a private one, which finds them by that agent's socket.
+func (h *holds) load(notes *enforcer.Enforcer, options Options) error {
+	h.notes, h.file = notes, filepath.Join(options.StateDir, holdsName)
+	source := h.file
+	if options.Private {
+		source = options.Socket + holdsSuffix
+	}
 	data, err := notes.Note(holdsNote)
-	h.unwritten = err == nil
+	h.unwritten.Store(err == nil)
 	if errors.Is(err, fs.ErrNotExist) {
-		data, err = os.ReadFile(h.file)
+		data, err = os.ReadFile(source)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("read the holds: %w", err)
 	}
-	h.list, err = decode[holdList](h.file, data)
+	h.list, err = decode[holdList](source, data)
 	return err
 }
 
-// since returns the holds that are newer than serial.
-func (h *holds) since(serial int64) []hold {
+// publish leaves a link beside the socket, so that a run still meets the holds while this agent is down.
+func (h *holds) publish(socket string) error {
+	file, err := filepath.Abs(h.file)
+	if target, _ := os.Readlink(socket + holdsSuffix); err != nil || target == file {
+		return err
+	}
+	if err := os.Remove(socket + holdsSuffix); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return os.Symlink(file, socket+holdsSuffix)
+}
+
+// all returns the holds, which the caller must not change.
+func (h *holds) all() []hold {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(h.list.Holds), func(held hold) bool { return held.Serial <= serial })
+	return h.list.Holds
+}
+
+func (h *holds) matching(r *record) (matching []hold) {
+	for _, held := range h.all() {
+		if r.matches(held.selector()) {
+			matching = append(matching, held)
+		}
+	}
+	return matching
+}
+
+func serials(holds []hold) (numbers []int64) {
+	for _, h := range holds {
+		numbers = append(numbers, h.Serial)
+	}
+	return numbers
 }
 
 // edit changes the holds, unless they can't be stored in the kernel.
@@ -109,21 +148,25 @@ func (h *holds) edit(change func(*holdList) error) error {
 	if err := h.notes.SetNote(holdsNote, encode(next)); err != nil {
 		return fmt.Errorf("store the holds: %w", err)
 	}
-	h.list, h.unwritten = next, true
+	h.list = next
+	h.unwritten.Store(true)
 	return nil
 }
 
 // write brings the file up to date.
 func (h *holds) write() error {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if !h.unwritten {
+	h.writing.Lock()
+	defer h.writing.Unlock()
+	if !h.unwritten.Swap(false) {
 		return nil
 	}
-	if err := statedir.Replace(h.file, encode(h.list)); err != nil {
+	h.mu.Lock()
+	list := h.list
+	h.mu.Unlock()
+	if err := statedir.Replace(h.file, encode(list)); err != nil {
+		h.unwritten.Store(true)
 		return fmt.Errorf("the latest change to the holds would not survive a reboot: %w", err)
 	}
-	h.unwritten = false
 	return nil
 }
 
@@ -156,7 +199,7 @@ func (a *Agent) addHold(action api.ChangeKind, selector *api.Selector, why motiv
 
 func (a *Agent) liftHolds(selector *api.Selector, why motive, dryRun bool) (messages []*api.Hold, err error) {
 	named := func(h hold) bool { return h.namedBy(selector) }
-	lifted := slices.DeleteFunc(a.holds.since(0), func(h hold) bool { return !named(h) })
+	lifted := slices.DeleteFunc(slices.Clone(a.holds.all()), func(h hold) bool { return !named(h) })
 	for _, h := range lifted {
 		messages = append(messages, h.message())
 	}
@@ -174,33 +217,24 @@ func (a *Agent) reportHolds(kind api.ChangeKind, changed []hold, why motive) {
 	for _, h := range changed {
 		a.own.Host(changeEvent(kind, why, h.describe()))
 	}
-	a.complain("holds", a.holds.write())
 }
 
-// meetHolds applies the holds that the sandbox has not yet been compared with.
-func (s *sandbox) meetHolds() error {
-	unmet := s.agent.holds.since(s.now().HoldsMet)
-	if len(unmet) == 0 {
+// meetHolds applies the holds that match the sandbox and that it has not met.
+func (s *sandbox) meetHolds() (err error) {
+	if !s.holdsDue {
 		return nil
 	}
-	if err := s.submit(unmet); err != nil || s.ended {
-		return err
-	}
-	return s.store(func(r *record) { r.HoldsMet = unmet[len(unmet)-1].Serial })
-}
-
-// meetHoldsAfter applies the holds that a change of labels has brought the sandbox under.
-func (s *sandbox) meetHoldsAfter(before *record) error {
-	return s.submit(slices.DeleteFunc(s.agent.holds.since(0), func(h hold) bool { return before.matches(h.selector()) }))
-}
-
-func (s *sandbox) submit(holds []hold) (err error) {
+	holds := s.agent.holds.matching(s.now())
 	for _, h := range holds {
 		r := s.now()
 		done := r.Stopped != "" || r.Frozen && h.Action == api.ChangeKind_CHANGE_KIND_FREEZE || r.Isolated && h.Action == api.ChangeKind_CHANGE_KIND_ISOLATE
-		if !done && r.matches(h.selector()) {
+		if !done && !slices.Contains(r.HoldsMet, h.Serial) {
 			err = errors.Join(err, s.act(h.Action, motive{caller: h.Caller, reason: strings.TrimSuffix(h.describe()+": "+h.Reason, ": ")}))
 		}
 	}
+	if met := serials(holds); err == nil && !s.ended && !slices.Equal(met, s.now().HoldsMet) {
+		err = s.store(func(r *record) { r.HoldsMet = met })
+	}
+	s.holdsDue = err != nil
 	return err
 }

@@ -1,13 +1,10 @@
 package agent
 
 import (
-	"context"
 	"fmt"
 	"strings"
 	"unicode"
 	"unicode/utf8"
-
-	"github.com/palisade-sandbox/palisade/internal/control"
 )
 
 // Limits on labels, which every event repeats.
@@ -15,9 +12,6 @@ const (
 	maxLabels     = 64
 	maxLabelBytes = 1024
 )
-
-// maxReasonBytes bounds the reason that a caller gives.
-const maxReasonBytes = 1024
 
 // ParseLabels turns a list of KEY=VALUE into labels.
 func ParseLabels(pairs []string) (map[string]string, error) {
@@ -57,12 +51,4 @@ func checkLabels(labels map[string]string) error {
 
 func isPlainText(s string) bool {
 	return utf8.ValidString(s) && !strings.ContainsFunc(s, unicode.IsControl)
-}
-
-// motiveOf returns who makes a call, and the reason that they gave.
-func motiveOf(ctx context.Context, reason string) (motive, error) {
-	if len(reason) > maxReasonBytes || !isPlainText(reason) {
-		return motive{}, invalid(fmt.Errorf("the reason must be one line of at most %d bytes", maxReasonBytes))
-	}
-	return motive{caller: control.Caller(ctx), reason: reason}, nil
 }

@@ -55,6 +55,9 @@ type record struct {
 	Grants  []grant `json:"grants,omitempty"` // by their expiry
 	Granted int     `json:"granted,omitempty"`
 
+	// Change is the latest that an event tells of.
+	Change *change `json:"change,omitempty"`
+
 	// Populated is set once it has had a process.
 	Populated bool   `json:"populated,omitempty"`
 	Frozen    bool   `json:"frozen,omitempty"`
@@ -62,8 +65,8 @@ type record struct {
 	Stopped   string `json:"stopped,omitempty"` // why
 	// Froze is set from before the agent freezes its processes until it has thawed them.
 	Froze bool `json:"froze,omitempty"`
-	// HoldsMet is the serial number of the newest hold that it has been compared with.
-	HoldsMet int64 `json:"holdsMet,omitempty"`
+	// HoldsMet has the serial numbers of the holds that it has been subjected to, or released from.
+	HoldsMet []int64 `json:"holdsMet,omitempty"`
 
 	// Ran is its running time before Since, when it started or last thawed.
 	Ran   time.Duration `json:"ran,omitempty"`

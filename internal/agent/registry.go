@@ -15,13 +15,7 @@ type registry struct {
 	mu       sync.RWMutex
 	byID     map[string]*sandbox
 	byNumber map[uint32]*sandbox
-	// stopped says why the most recent launched sandboxes were stopped, for a Finish that comes after their end.
-	stopped []stoppedSandbox
 }
-
-type stoppedSandbox struct{ instance, why string }
-
-const maxRemembered = 1024
 
 // claim adds s, unless another sandbox has its ID, processes or links. It then returns that one.
 func (g *registry) claim(s *sandbox) (rival *sandbox) {
@@ -61,21 +55,6 @@ func (g *registry) remove(s *sandbox) {
 		delete(g.byID, r.ID)
 	}
 	delete(g.byNumber, s.kernel.Number())
-	if r.Launch != nil && r.Stopped != "" {
-		g.stopped = append(g.stopped[max(0, len(g.stopped)+1-maxRemembered):], stoppedSandbox{r.Instance, r.Stopped})
-	}
-}
-
-// whyStopped returns nothing for a sandbox that wasn't stopped, or hasn't ended.
-func (g *registry) whyStopped(instance string) string {
-	g.mu.RLock()
-	defer g.mu.RUnlock()
-	for _, ended := range g.stopped {
-		if ended.instance == instance {
-			return ended.why
-		}
-	}
-	return ""
 }
 
 func (g *registry) named(id string) *sandbox {

@@ -24,6 +24,9 @@ func (a *Agent) Reload(reason string) {
 		if !s.now().Attached {
 			return nil // its attach may wait long for a guest, and ends by following
 		}
+		if !s.now().Attached {
+			return nil // it may be waiting for a guest, and follows its policy when it is done
+		}
 		return s.locked(func() error { s.follow(reason); return nil })
 	})
 	a.commit()
@@ -68,7 +71,7 @@ func (a *Agent) reportProblems(problems []catalog.Problem) {
 // follow gives the sandbox the latest version of the policy that it was given by name.
 func (s *sandbox) follow(reason string) {
 	r := s.now()
-	if r.Follows == "" || s.agent.options.unloading {
+	if r.Follows == "" || r.Stopped != "" || r.Ending != 0 || s.agent.options.unloading {
 		return
 	}
 	policy, _, err := s.agent.loadPolicy(&api.PolicySource{Name: r.Follows})

@@ -31,6 +31,7 @@ type reporter struct {
 	early       []func()
 	denials     denials.Counter
 	forkRefused time.Time
+	changed     time.Time // of the last change
 	// saved is nil if anything has changed since it was made.
 	saved *savedReporter
 }
@@ -40,6 +41,7 @@ type savedReporter struct {
 	Stream      []byte    `json:"stream"`
 	Denials     []byte    `json:"denials"`
 	ForkRefused time.Time `json:"forkRefused,omitzero"`
+	Changed     time.Time `json:"changed,omitzero"`
 }
 
 func newReporter(id *api.Sandbox, store func(*api.Event)) *reporter {
@@ -49,7 +51,7 @@ func newReporter(id *api.Sandbox, store func(*api.Event)) *reporter {
 }
 
 func restoreReporter(saved savedReporter, store func(*api.Event)) (_ *reporter, err error) {
-	r := &reporter{denied: make(chan struct{}, 1), restored: true, forkRefused: saved.ForkRefused}
+	r := &reporter{denied: make(chan struct{}, 1), restored: true, forkRefused: saved.ForkRefused, changed: saved.Changed}
 	if r.stream, err = sensor.RestoreStream(saved.Stream, r.deliverTo(store)); err != nil {
 		return nil, err
 	}
@@ -68,6 +70,9 @@ func (r *reporter) observe(event *api.Event) {
 	r.saved = nil
 	if event.GetProcess() != nil {
 		r.sawProcess.Store(true)
+	}
+	if event.GetChange() != nil {
+		r.changed = time.Unix(0, event.GetTimeUnixNano())
 	}
 	r.denials.Add(event)
 	verdict := event.GetVerdict()
@@ -101,7 +106,7 @@ func (r *reporter) save() (savedReporter, bool) {
 	}
 	if r.saved == nil {
 		counted, _ := r.denials.MarshalBinary() // never fails
-		r.saved = &savedReporter{Stream: r.stream.Snapshot(), Denials: counted, ForkRefused: r.forkRefused}
+		r.saved = &savedReporter{Stream: r.stream.Snapshot(), Denials: counted, ForkRefused: r.forkRefused, Changed: r.changed}
 	}
 	return *r.saved, true
 }
@@ -182,24 +187,10 @@ func (r *reporter) finding(kind api.FindingKind, detail string) {
 	r.fromHost(findingEvent(kind, detail))
 }
 
-func (r *reporter) change(kind api.ChangeKind, why motive, detail string) {
-	r.fromHost(changeEvent(kind, why, detail))
-}
-
 func (r *reporter) end(ended *api.Ended) {
 	r.afterStart(func() { r.stream.End(ended) })
 }
 
-// motive is who wants a change, and why. Without a caller it is the agent.
-type motive struct {
-	caller *api.Caller
-	reason string
-}
-
 func findingEvent(kind api.FindingKind, detail string) *api.Event {
 	return &api.Event{Body: &api.Event_Finding{Finding: &api.Finding{Kind: kind, Detail: detail}}}
-}
-
-func changeEvent(kind api.ChangeKind, why motive, detail string) *api.Event {
-	return &api.Event{Body: &api.Event_Change{Change: &api.Change{Kind: kind, Caller: why.caller, Reason: why.reason, Detail: detail}}}
 }

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -64,6 +65,9 @@ func (s *sandbox) install(rules hostRules) error {
 
 // terms lays out what holds on the links: with all the grants, then without the first to expire, and so on.
 func (s *sandbox) terms(r *record) ([]table.Terms, error) {
+	if s.wiring.own == nil {
+		return nil, errors.New("the host's addresses on its links are not known yet")
+	}
 	host := policies.Host{Addresses: s.closedAddresses(), Resolvers: r.Resolvers}
 	s.closed.Store(&host.Addresses)
 	var all []table.Terms

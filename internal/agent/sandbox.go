@@ -45,6 +45,14 @@ type sandbox struct {
 	// closed holds the addresses that its rules count as private, beyond the private ranges.
 	closed atomic.Pointer[[]netip.Prefix]
 
+	// addressesChanged is set when a sandbox with a public address has come or gone.
+	addressesChanged atomic.Bool
+
+	// Its count of records has stood at generated since quietSince, and was last checked at accounted.
+	// These belong to the watch.
+	generated             uint64
+	quietSince, accounted time.Time
+
 	// mu is held by whatever changes the sandbox, from its attach on. It guards what follows.
 	mu    sync.Mutex
 	ended bool
@@ -53,15 +61,20 @@ type sandbox struct {
 	// tableKey is that of the table in force on the host.
 	tableKey string
 	wiring   wiring
-	// Its count of records has stood at generated since quietSince, and was last checked at accounted.
-	generated             uint64
-	quietSince, accounted time.Time
+	// reported is the last change whose event was sent.
+	reported *change
+	// unrestrained is set while it may not be as frozen and as isolated as its record says.
+	unrestrained bool
+	// holdsDue is set while there may be a hold that it should have met.
+	holdsDue bool
+	// cutShort is the result of a stop that ended its attach.
+	cutShort *error
 	// holderGone is when the launcher's sandbox was first seen to have gone.
 	holderGone time.Time
 }
 
 func (a *Agent) newSandbox(kernel *enforcer.Sandbox, r *record, w, holder *workload.Workload, report *reporter) *sandbox {
-	s := &sandbox{agent: a, kernel: kernel, workload: w, holder: holder, report: report, public: r.publicAddresses(), abort: func(error) {}}
+	s := &sandbox{agent: a, kernel: kernel, workload: w, holder: holder, report: report, holdsDue: true, public: r.publicAddresses(), abort: func(error) {}}
 	s.life, s.leave = context.WithCancelCause(a.life)
 	s.record.Store(r)
 	return s
@@ -75,12 +88,12 @@ var errEnded = errors.New("the sandbox has ended")
 
 // locked calls f as the one change to a sandbox that hasn't ended, and stores its events.
 func (s *sandbox) locked(f func() error) error {
+	defer s.agent.commit()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ended {
 		return errEnded
 	}
-	defer s.agent.commit()
 	return f()
 }
 
@@ -116,6 +129,9 @@ func (s *sandbox) save(r *record) error {
 // the host. After an error the old record and rules hold.
 func (s *sandbox) change(edit func(*record)) (warnings []string, err error) {
 	old := s.now()
+	if old.Stopped != "" || old.Ending != 0 {
+		return nil, fmt.Errorf("sandbox %s is ending", old.ID)
+	}
 	next := *old
 	edit(&next)
 	if next.limit(processes, next.Grants) != old.limit(processes, old.Grants) {
@@ -142,6 +158,9 @@ func (s *sandbox) change(edit func(*record)) (warnings []string, err error) {
 
 // refresh puts the current record's rules in force.
 func (s *sandbox) refresh() error {
+	if r := s.now(); r.Stopped != "" || r.Ending != 0 {
+		return nil
+	}
 	rules, _, err := s.compile(s.now())
 	if err != nil {
 		return err
@@ -157,7 +176,7 @@ func (s *sandbox) degrade(cause error) {
 	}
 	s.report.finding(api.FindingKind_FINDING_KIND_DEGRADED, text)
 	s.warn(text)
-	if before := s.now(); before.Frozen || before.Stopped != "" {
+	if before := s.now(); before.Frozen || before.Stopped != "" || before.Ending != 0 {
 		return
 	}
 	// Nobody could release a private agent's sandbox.

@@ -23,7 +23,7 @@ func (a *Agent) List(_ context.Context, request *api.ListRequest) (*api.ListResp
 			response.Sandboxes = append(response.Sandboxes, s.status())
 		}
 	}
-	for _, h := range a.holds.since(0) {
+	for _, h := range a.holds.all() {
 		response.Holds = append(response.Holds, h.message())
 	}
 	return response, nil

@@ -123,8 +123,8 @@ func (a *Agent) survey(request *api.AttachRequest) (_ *surveyed, err error) {
 	if err := r.supports(f.policy); err != nil {
 		return nil, err
 	}
-	for _, h := range a.holds.since(0) {
-		if h.Action == api.ChangeKind_CHANGE_KIND_ISOLATE && r.NoLink != "" && r.matches(h.selector()) {
+	for _, h := range a.holds.matching(r) {
+		if h.Action == api.ChangeKind_CHANGE_KIND_ISOLATE && r.NoLink != "" {
 			return nil, fmt.Errorf("a hold isolates it, but it has no link to cut: %s", r.NoLink)
 		}
 	}

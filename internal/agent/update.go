@@ -47,7 +47,8 @@ func (a *Agent) Update(ctx context.Context, request *api.UpdateRequest) (*api.Up
 			return err
 		}
 		warnings = append(warnings, more...)
-		return s.meetHoldsAfter(before)
+		s.holdsDue = true
+		return s.meetHolds()
 	})
 	if err != nil {
 		return nil, err
@@ -75,7 +76,10 @@ func (s *sandbox) update(u update, why motive) (warnings []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	edit := func(r *record) { r.Labels, r.Follows = u.labels, u.follows }
+	edit := func(r *record) {
+		r.Labels, r.Follows = u.labels, u.follows
+		r.because(api.ChangeKind_CHANGE_KIND_UPDATE, why, describeUpdate(old, r))
+	}
 	unused := policy
 	if policy == old.policy {
 		err = s.store(edit)
@@ -89,7 +93,7 @@ func (s *sandbox) update(u update, why motive) (warnings []string, err error) {
 	now := s.now()
 	s.noteProblem(s.agent.catalog.Problem(now.Follows))
 	s.report.stream.SetIdentity(now.identity())
-	s.report.change(api.ChangeKind_CHANGE_KIND_UPDATE, why, describeUpdate(old, now))
+	s.reportChange()
 	if shortfall, _ := riskShortfall(u.policy, now.Boundary); shortfall != "" && old.policy.Risk() != u.policy.Risk() {
 		s.report.finding(api.FindingKind_FINDING_KIND_WEAKER_BOUNDARY, shortfall)
 	}
@@ -105,9 +109,12 @@ func (s *sandbox) swap(policy *bundle, edit func(*record)) (warnings []string, e
 		}
 	}
 	return s.change(func(r *record) {
-		edit(r)
+		if r.policy.OnBreach() != policy.OnBreach() || r.policy.Limits().Audited != policy.Limits().Audited {
+			r.Breached = nil // each is answered again, in the new way
+		}
 		r.Previous, r.previous = r.Policy, r.policy
 		r.Policy, r.policy = policy.note, policy
+		edit(r)
 	})
 }
 

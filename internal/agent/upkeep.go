@@ -16,10 +16,16 @@ const (
 	checkpointRounds = 3
 )
 
-// upkeep does what serves all sandboxes, for the agent's life.
+// repair keeps the programs attached, for the agent's life.
+func (a *Agent) repair() {
+	for sleep(a.life, upkeepInterval) {
+		a.reportFaults(a.enforcer.Repair())
+	}
+}
+
+// upkeep does the rest of what serves all sandboxes. It can wait for the disk.
 func (a *Agent) upkeep() {
 	for round := 1; sleep(a.life, upkeepInterval); round++ {
-		a.reportFaults(a.enforcer.Repair())
 		a.reportSpoolLosses()
 		a.commit()
 		if round%checkpointRounds == 0 {
@@ -32,6 +38,8 @@ func (a *Agent) upkeep() {
 }
 
 func (a *Agent) reportFaults(faults []enforcer.Fault) {
+	var general error
+	defer func() { a.complain("programs", general) }()
 	for _, fault := range faults {
 		var affected []*sandbox
 		for _, s := range a.sandboxes.all() {
@@ -41,6 +49,9 @@ func (a *Agent) reportFaults(faults []enforcer.Fault) {
 		}
 		if fault.Err != nil {
 			cause := fmt.Errorf("%s, and can't be put right: %w", fault.What, fault.Err)
+			if fault.Sandbox == 0 {
+				general = cause
+			}
 			for _, s := range affected {
 				a.background.Go(func() { _ = s.locked(func() error { s.degrade(cause); return nil }) })
 			}

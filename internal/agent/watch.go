@@ -46,7 +46,8 @@ func (s *sandbox) watch() {
 		case <-denied:
 			time.Sleep(denialPause)
 		}
-		err := s.locked(s.look)
+		// Accounting waits for the disk, so it keeps clear of the lock that a stop needs.
+		err := errors.Join(s.locked(s.look), s.account())
 		if err == nil || s.life.Err() != nil {
 			failing = ""
 		} else if err.Error() != failing {
@@ -59,18 +60,44 @@ func (s *sandbox) watch() {
 
 // look does whatever has become due.
 func (s *sandbox) look() error {
-	err := errors.Join(s.account(), s.expireGrants(), s.answerBreaches())
+	var err error
+	if r := s.now(); r.Stopped == "" && r.Ending == 0 {
+		err = errors.Join(s.catchUp(), s.expireGrants(), s.answerBreaches())
+	}
 	if s.ended {
 		return err
 	}
 	return errors.Join(err, s.reap())
 }
 
+// catchUp does what the record asks for and is still undone, after a restart or a failure.
+func (s *sandbox) catchUp() (err error) {
+	var rejoined bool
+	if s.wiring.missing {
+		err = s.reconnect()
+		rejoined = err == nil
+	} else if s.addressesChanged.Swap(false) {
+		s.closeAddresses(nil)
+	}
+	if s.unrestrained {
+		err = errors.Join(err, s.restrain())
+	}
+	if !s.unrestrained {
+		s.reportChange()
+	}
+	if rejoined {
+		s.follow("the policy changed while no agent ran")
+	}
+	return errors.Join(err, s.meetHolds())
+}
+
 // account turns into findings the records that the host's kernel dropped, and
 // those that it queued and that never arrived, as across a crash on a full disk.
 func (s *sandbox) account() error {
 	counts, err := s.kernel.Counts()
-	if err != nil {
+	if s.now().Ending != 0 {
+		return nil // its end does the last accounting
+	} else if err != nil {
 		return err
 	}
 	s.report.account(api.Source_SOURCE_HOST, counts.Generated, counts.Dropped, false)
@@ -94,12 +121,14 @@ func (s *sandbox) reap() error {
 	if s.now().Ending != 0 {
 		return s.end(&api.Ended{})
 	}
+	// This is asked first. Otherwise a first process that starts in between would seem to have ended.
+	used := !s.now().Populated && (s.report.sawProcess.Load() || s.workload.Used())
 	alive, err := s.alive()
 	if err != nil {
 		return err
 	}
 	r := s.now()
-	if !r.Populated && (alive || s.report.sawProcess.Load() || s.workload.Used()) {
+	if !r.Populated && (alive || used) {
 		if err := s.store(func(r *record) { r.Populated = true }); err != nil {
 			return err
 		}
@@ -125,6 +154,15 @@ func (s *sandbox) reap() error {
 		return s.freeze()
 	}
 	return nil
+}
+
+// killIfAlive notes that there was something to kill, as that is what lets the sandbox end.
+func (s *sandbox) killIfAlive() error {
+	alive, err := s.alive()
+	if !alive && err == nil {
+		return nil
+	}
+	return errors.Join(s.store(func(r *record) { r.Populated = r.Populated || alive }), s.kill())
 }
 
 func (s *sandbox) alive() (bool, error) {

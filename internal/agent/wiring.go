@@ -13,8 +13,10 @@ import (
 
 // wiring is what this process runs for a sandbox's links.
 type wiring struct {
-	relays []*resolver.Relay
-	// own holds, for each link, the addresses of the host on its side.
+	// missing is set from a restart until the rest is there again.
+	missing bool
+	relays  []*resolver.Relay
+	// own holds, for each link, the addresses of the host on its side. It is nil until they are known.
 	own   [][]netip.Prefix
 	stops []func()
 }
@@ -32,40 +34,38 @@ func (w *wiring) close() (err error) {
 
 // watchAddresses keeps the host's own addresses closed to the sandbox as they change.
 func (s *sandbox) watchAddresses(links []table.Link) error {
-	s.wiring.own = make([][]netip.Prefix, len(links))
+	owns := make([][]netip.Prefix, len(links))
 	for i, l := range links {
 		own, stop, err := s.agent.addresses.Watch(l.Namespace, func(own []netip.Prefix, err error) {
-			s.reconsider(func() error {
+			if s.agent.enter() != nil {
+				return
+			}
+			defer s.agent.calls.RUnlock()
+			_ = s.locked(func() error {
 				if err == nil {
-					s.wiring.own[i] = own
+					owns[i] = own
 				}
-				return err
+				s.closeAddresses(err)
+				return nil
 			})
 		})
 		if err != nil {
 			return err
 		}
-		s.wiring.own[i], s.wiring.stops = own, append(s.wiring.stops, stop)
+		owns[i], s.wiring.stops = own, append(s.wiring.stops, stop)
 	}
+	s.wiring.own = owns
 	return nil
 }
 
-// reconsider compiles the sandbox's rules again, once learn has noted what changed around it.
-func (s *sandbox) reconsider(learn func() error) {
-	if s.agent.enter() != nil {
-		return
+// closeAddresses compiles the sandbox's rules again for the addresses around it, unless those could not be read.
+func (s *sandbox) closeAddresses(err error) {
+	if err == nil {
+		err = s.refresh()
 	}
-	defer s.agent.calls.RUnlock()
-	_ = s.locked(func() error {
-		err := learn()
-		if err == nil {
-			err = s.refresh()
-		}
-		if err != nil {
-			s.degrade(fmt.Errorf("keep the addresses of the host and of other sandboxes closed to it: %w", err))
-		}
-		return nil
-	})
+	if err != nil {
+		s.degrade(fmt.Errorf("keep the addresses of the host and of other sandboxes closed to it: %w", err))
+	}
 }
 
 // closedAddresses returns those that count as private although their ranges don't.
@@ -97,7 +97,7 @@ func (s *sandbox) announceAddresses() {
 	}
 	for _, other := range s.agent.sandboxes.all() {
 		if other != s {
-			go other.reconsider(func() error { return nil })
+			other.addressesChanged.Store(true)
 		}
 	}
 }

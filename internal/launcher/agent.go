@@ -20,7 +20,7 @@ func (r *run) findAgent(ctx context.Context, f footprint) (service control.Servi
 		return service, func() error { return nil }, err
 	}
 
-	private, err := agent.Open(agent.Options{StateDir: f.entry.Path(), ConfigFile: r.options.ConfigFile, Private: true, Warn: r.streams.warn})
+	private, err := agent.Open(agent.Options{StateDir: f.entry.Path(), ConfigFile: r.options.ConfigFile, Socket: r.options.Socket, Private: true, Warn: r.streams.warn})
 	if err != nil {
 		return nil, nil, err
 	}

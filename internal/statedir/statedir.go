@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
@@ -55,5 +56,9 @@ func Replace(name string, content []byte) error {
 	if err = errors.Join(err, draft.Sync(), draft.Close()); err != nil {
 		return errors.Join(err, os.Remove(draft.Name()))
 	}
-	return os.Rename(draft.Name(), name)
+	dir, err := os.Open(filepath.Dir(name))
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.Rename(draft.Name(), name), dir.Sync(), dir.Close())
 }
