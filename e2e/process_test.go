@@ -50,7 +50,7 @@ func TestUnenforcedKeysAreRefused(t *testing.T) {
 		}
 	}
 	rig.Run(harness.Spec{Boundary: harness.Process, Policy: harness.Header + "match: {team: a}\n", Script: "true"}).
-		Finished(0).Said("match (", "no effect on run")
+		Finished(0).Said("match (", "has no effect")
 }
 
 func TestRiskAboveTheBoundary(t *testing.T) {

@@ -163,14 +163,15 @@ func TestLostGuestIsAFinding(t *testing.T) {
 
 func TestStalledReaderCostsCountedLoss(t *testing.T) {
 	t.Parallel()
-	const calls = 100_000
+	const calls = 10_000
 	fifo := filepath.Join(t.TempDir(), "events")
 	harness.Must(t, syscall.Mkfifo(fifo, 0o600))
 	reader, err := os.OpenFile(fifo, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	harness.Must(t, err)
 	defer reader.Close()
+	config := filepath.Join(harness.Tree(t, map[string]string{"agent.yaml": "spool: {maxBytes: 256KiB}\n"}), "agent.yaml")
 	run := harness.New(t).Start(harness.Spec{
-		Boundary: harness.VM, NoEventsFile: true, Flags: []string{"--events", fifo},
+		Boundary: harness.VM, NoEventsFile: true, Flags: []string{"--events", fifo, "--config", config},
 		Policy: harness.Header + "trace: {syscalls: [write]}\n",
 		Script: fmt.Sprintf("dd if=/dev/zero of=/dev/null bs=1 count=%d 2>/dev/null; echo flooded", calls),
 	})

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
 	"os"
@@ -61,6 +60,9 @@ func requireResolver(policy *policies.Policy, resolvers []netip.Addr) error {
 	if len(resolvers) > 0 || len(keys) == 0 {
 		return nil
 	}
-	listed := cmp.Or(strings.Join(texts(network.HostResolvers()), ", "), "/etc/resolv.conf names none")
-	return fmt.Errorf("%s needs a resolver, and a sandbox can reach none of this host's (%s); name one with --dns", describeKeys(keys[:1]), listed)
+	cause := "/etc/resolv.conf names none"
+	if own := network.HostResolvers(); len(own) > 0 {
+		cause = "the sandbox has no route to this host's: " + strings.Join(texts(own), ", ")
+	}
+	return fmt.Errorf("%s needs a resolver, and %s; name one with --dns", describeKeys(keys[:1]), cause)
 }

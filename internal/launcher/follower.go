@@ -53,16 +53,21 @@ func startFollower(read func(context.Context, func(*api.EventsResponse) error) e
 	go func() {
 		defer close(f.done)
 		var writing error
+		var discarded uint64
 		gaps := sensor.NewAgentStream(func(event *api.Event) {
 			event.Sandbox = id
 			writing = cmp.Or(writing, out.Export(event))
 		})
 		err := read(ctx, func(batch *api.EventsResponse) error {
 			if skipped := batch.GetSkipped(); skipped > 0 {
+				discarded += skipped
 				gaps.Lost(skipped, "the spool discarded them before they were read")
 			}
 			for _, event := range batch.GetEvents() {
 				if f.note(event, warn) {
+					if totals := event.GetEnded().GetTotals(); totals != nil {
+						totals.Lost += discarded
+					}
 					ended()
 				}
 				writing = cmp.Or(writing, out.Export(event))
