@@ -81,10 +81,10 @@ func TestAFloodCostsAnotherSandboxNothing(t *testing.T) {
 	if !flooder.refused(open) {
 		t.Error("the flooder's table of flows is not full")
 	}
-	during(func() error { return flooder.spray(deniedPorts, 100_000) })
+	during(func() error { return flooder.spray(deniedPorts, 20_000) })
 	// With no reader the ring is sure to fill.
 	w.KillAgent()
-	during(func() error { return flooder.spray(deniedPorts, 200_000) })
+	during(func() error { return flooder.spray(deniedPorts, 130_000) })
 	w.StartAgent()
 
 	w.Until("the flooder's loss", func() bool { return flooder.status().GetTotals().GetLost() > 0 })

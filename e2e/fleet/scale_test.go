@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"sync"
 	"syscall"
 	"testing"
@@ -62,6 +63,9 @@ func TestFiveHundredAtOnce(t *testing.T) {
 		f()
 		t.Logf("%s took %s", what, time.Since(began).Round(time.Millisecond))
 	}
+	first := w.attach("first", "base").status().GetSandbox().GetPolicyVersion()
+	// The policy changes while most attaches are under way, and none may miss that.
+	edit := sync.OnceFunc(func() { w.WritePolicy("base", allow(open)+allowSink) })
 	step("attaching", func() {
 		atOnce(t, boxes, func(i int, b *box) error {
 			request := b.Request("base")
@@ -70,8 +74,12 @@ func TestFiveHundredAtOnce(t *testing.T) {
 				request.Links = nil
 			}
 			_, err := w.Client.Attach(t.Context(), request)
+			edit()
 			return errors.Join(err, b.isConfined())
 		})
+	})
+	w.Until("the edited policy everywhere", func() bool {
+		return !slices.ContainsFunc(w.list().GetSandboxes(), func(s *api.SandboxStatus) bool { return s.GetSandbox().GetPolicyVersion() == first })
 	})
 	w.KillAgent()
 	atOnce(t, boxes, func(_ int, b *box) error { return b.isConfined() })
