@@ -102,8 +102,8 @@ func (w *world) serveHere() (netns string) {
 	ready, done := make(chan struct{}), make(chan error, 1)
 	go func() {
 		done <- agent.Serve(ctx, agent.Daemon{
-			Options: agent.Options{StateDir: w.StateDir, PolicyDir: w.PolicyDir, ConfigFile: w.ConfigFile, Warn: func(message string) { w.t.Error(message) }},
-			Socket:  w.Socket, Ready: func(int) { close(ready) },
+			Options: agent.Options{Socket: w.Socket, StateDir: w.StateDir, PolicyDir: w.PolicyDir, ConfigFile: w.ConfigFile, Warn: func(message string) { w.t.Error(message) }},
+			Ready:   func(int) { close(ready) },
 		})
 	}()
 	select {
