@@ -94,7 +94,7 @@ func runJob(ctx context.Context, agent *client.Client, policyName string, argv [
 		code = 128 + int(status.Signal())
 	}
 
-	// Finish kills what the job left behind. The events end with the sandbox.
+	// Finish kills what the agent can trace of the job. The events end with the sandbox.
 	if _, err := agent.Finish(watching, &api.FinishRequest{Id: id, Instance: instance, ExitCode: int32(code)}); err != nil {
 		return 0, err
 	}

@@ -72,7 +72,7 @@ type Agent struct {
 	// calls is held for reading by whatever changes a sandbox, and for writing by Unload and Close.
 	calls      sync.RWMutex
 	background sync.WaitGroup
-	ringDone   chan error
+	ringDone   chan struct{}
 	// reloading guards when the last reading of the policy directory began, and the errors that it found.
 	reloading    sync.Mutex
 	policiesRead time.Time
@@ -175,7 +175,7 @@ func (a *Agent) listen() (err error) {
 		return err
 	}
 	a.ring.FollowClock()
-	a.ringDone = make(chan error, 1)
+	a.ringDone = make(chan struct{})
 	go func() {
 		err := a.ring.Run(func(record sensor.Record) {
 			if s := a.sandboxes.numbered(record.Sandbox); s != nil {
@@ -185,7 +185,7 @@ func (a *Agent) listen() (err error) {
 		if err != nil {
 			a.leave(fmt.Errorf("read the kernel's events: %w", err))
 		}
-		a.ringDone <- err
+		close(a.ringDone)
 	}()
 	return nil
 }
@@ -249,7 +249,7 @@ func (a *Agent) quiesce() (err error) {
 	}
 	if a.ringDone != nil {
 		if a.ring.Stop() == nil {
-			<-a.ringDone // its error has ended life
+			<-a.ringDone
 		}
 		a.ringDone = nil
 	}
