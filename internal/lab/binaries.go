@@ -22,6 +22,9 @@ func Binary(t testing.TB, name string) string {
 	return path
 }
 
+// variantSuffix ends the name of a command that is built with other eBPF programs.
+const variantSuffix = "-variant"
+
 // buildBinaries builds the named programs into dir and returns their paths.
 func buildBinaries(dir string, names []string) ([]string, error) {
 	if err := os.Chmod(dir, 0o755); err != nil { // Tests run them as other users too.
@@ -37,6 +40,11 @@ func buildBinaries(dir string, names []string) ([]string, error) {
 			if err := runTool(cc); err != nil {
 				return nil, err
 			}
+		case strings.HasSuffix(name, variantSuffix):
+			command := module + "/cmd/" + strings.TrimSuffix(name, variantSuffix)
+			if err := goBuild(path, "-X "+module+"/internal/bpf.Variant=2", command); err != nil {
+				return nil, err
+			}
 		case source != "":
 			packages = append(packages, source)
 		case strings.Contains(name, "/"):
@@ -48,7 +56,7 @@ func buildBinaries(dir string, names []string) ([]string, error) {
 	if len(packages) == 0 {
 		return paths, nil
 	}
-	return paths, goBuild(dir, packages...)
+	return paths, goBuild(dir+"/", "", packages...)
 }
 
 // findSource returns the nearest testdata/NAME.c or testdata/NAME, from the
@@ -67,11 +75,11 @@ func findSource(name string) string {
 }
 
 func buildInit(dir string) (string, error) {
-	return filepath.Join(dir, "labinit"), goBuild(dir, module+"/internal/lab/labinit")
+	return filepath.Join(dir, "labinit"), goBuild(dir+"/", "", module+"/internal/lab/labinit")
 }
 
-func goBuild(dir string, packages ...string) error {
-	cmd := exec.Command("go", append([]string{"build", "-ldflags=-s -w", "-o", dir + "/"}, packages...)...)
+func goBuild(output, linkerFlags string, packages ...string) error {
+	cmd := exec.Command("go", append([]string{"build", "-ldflags=-s -w " + linkerFlags, "-o", output}, packages...)...)
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	return runTool(cmd)
 }

@@ -17,6 +17,7 @@ type config struct {
 // find. A name is that of testdata/NAME.c or the Go program in testdata/NAME,
 // in the package's directory or one above it, else of one of the module's
 // commands, such as "palisade". With a slash it is a path within the module.
+// "palisade-variant" is palisade with other eBPF programs, to upgrade to.
 func WithBinaries(names ...string) Option {
 	return func(c *config) { c.binaries = append(c.binaries, names...) }
 }
