@@ -108,6 +108,10 @@ func (s *sandbox) swap(policy *bundle, edit func(*record)) (warnings []string, e
 			return nil, err
 		}
 	}
+	// The record keeps two policies, so what a third decided is stored first.
+	if err := s.agent.ring.Sync(s.life); err != nil {
+		return nil, unavailable(err)
+	}
 	return s.change(func(r *record) {
 		if r.policy.OnBreach() != policy.OnBreach() || r.policy.Limits().Audited != policy.Limits().Audited {
 			r.Breached = nil // each is answered again, in the new way
