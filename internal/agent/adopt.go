@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -15,17 +16,17 @@ import (
 // adopt takes over the sandboxes in the kernel, delivers what they did while no
 // agent ran, and finishes whatever the last agent was in the middle of.
 func (a *Agent) adopt() error {
-	records, instances := map[*enforcer.Sandbox]*record{}, map[string]bool{}
+	records, blanks := map[*enforcer.Sandbox]*record{}, map[string]*reporter{}
 	for _, kernel := range a.enforcer.Sandboxes() {
 		r, err := a.readRecord(kernel.Number())
+		if records[kernel] = r; err == nil && r != nil {
+			blanks[r.Instance], err = a.blankReporter(kernel.Number(), r)
+		}
 		if err != nil {
 			return fmt.Errorf("adopt the sandboxes, whose rules stay in force: %w", err)
 		}
-		if records[kernel] = r; r != nil {
-			instances[r.Instance] = true
-		}
 	}
-	reporters, rebooted, err := a.recollect(instances)
+	reporters, rebooted, err := a.recollect(blanks)
 	if err != nil {
 		return err
 	}
@@ -41,7 +42,7 @@ func (a *Agent) adopt() error {
 			return fmt.Errorf("adopt the sandboxes, whose rules stay in force: %w", err)
 		}
 	}
-	a.reportStart(len(instances))
+	a.reportStart(len(blanks))
 	for _, report := range reporters {
 		a.reportLost(report, rebooted)
 	}
@@ -75,6 +76,20 @@ func (a *Agent) readRecord(number uint32) (*record, error) {
 	return r, err
 }
 
+// blankReporter returns a sandbox's reporter as it was before its first event.
+func (a *Agent) blankReporter(number uint32, r *record) (*reporter, error) {
+	report, name := newReporter(r.identity(), a.spool.Append), noteName(olderNote, number)
+	data, err := a.enforcer.Note(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return report, nil
+	} else if err != nil {
+		return nil, err
+	}
+	older, err := decode[[]*api.Process](name, data)
+	report.stream.Know(older)
+	return report, err
+}
+
 // register makes a sandbox ready for its records in the ring.
 func (a *Agent) register(kernel *enforcer.Sandbox, r *record, report *reporter) error {
 	w, err := a.workloads.Open(r.Workload)
@@ -86,9 +101,6 @@ func (a *Agent) register(kernel *enforcer.Sandbox, r *record, report *reporter) 
 		if holder, err = a.workloads.Open(r.Launch.Holder); err != nil {
 			return errors.Join(err, w.Close())
 		}
-	}
-	if report == nil {
-		report = newReporter(r.identity(), a.spool.Append)
 	}
 	s := a.newSandbox(kernel, r, w, holder, report)
 	s.wiring.missing, s.unrestrained = true, true
@@ -110,7 +122,9 @@ func (a *Agent) register(kernel *enforcer.Sandbox, r *record, report *reporter) 
 			return err
 		}
 	}
-	s.describeProcesses()
+	if r.onHost() {
+		s.nameUsers()
+	}
 	return nil
 }
 
@@ -141,7 +155,7 @@ func (a *Agent) clearNotes() error {
 	for _, name := range names {
 		kind := name[:strings.IndexByte(name, '-')+1]
 		number, _ := strconv.ParseUint(name[len(kind):], 10, 32)
-		if kind == policyNote && !a.bundles.uses(name) || (kind == recordNote || kind == pathsNote) && a.sandboxes.numbered(uint32(number)) == nil {
+		if kind == policyNote && !a.bundles.uses(name) || slices.Contains(sandboxNotes, kind) && a.sandboxes.numbered(uint32(number)) == nil {
 			err = errors.Join(err, a.enforcer.DeleteNote(name))
 		}
 	}

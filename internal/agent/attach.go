@@ -156,7 +156,9 @@ func (s *sandbox) establish(ctx context.Context, request *api.AttachRequest, lin
 	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 		return nil, err
 	}
-	s.describeProcesses()
+	if err := s.describeProcesses(); err != nil {
+		return nil, err
+	}
 	// Waiting for a guest, or for programs to load, is not running time.
 	settle := func(r *record) { r.Attached, r.Started, r.Since = true, time.Now(), table.Now() }
 	if r.limit(duration, nil) == 0 {
@@ -184,11 +186,22 @@ func (s *sandbox) confine(rules taskRules, protect []string) error {
 	return nil
 }
 
-// describeProcesses tells the stream of the sandbox's users, and of the processes that it may not have seen start.
-func (s *sandbox) describeProcesses() {
+// describeProcesses tells the stream of the processes that are older than the
+// sandbox. No event does that, so a note keeps them for an agent that has no checkpoint.
+func (s *sandbox) describeProcesses() error {
 	if !s.now().onHost() {
-		return
+		return nil
 	}
+	s.nameUsers()
+	older := s.workload.Describe()
+	if len(older) == 0 {
+		return nil
+	}
+	s.report.stream.Know(older)
+	return s.agent.enforcer.SetNote(noteName(olderNote, s.kernel.Number()), encode(older))
+}
+
+func (s *sandbox) nameUsers() {
 	if root, err := s.hostRoot(); err == nil {
 		s.report.stream.SetUsers(resolve.Users(root))
 	}

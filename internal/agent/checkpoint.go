@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -54,8 +55,9 @@ func (a *Agent) checkpoint() error {
 }
 
 // recollect returns, by instance, the reporters of the sandboxes that hadn't
-// ended when the last agent did, and of those that are wanted in any case.
-func (a *Agent) recollect(wanted map[string]bool) (reporters map[string]*reporter, rebooted bool, err error) {
+// ended when the last agent did, and of those that are wanted in any case. The
+// latter come with the reporter to start from if the checkpoint has none.
+func (a *Agent) recollect(wanted map[string]*reporter) (reporters map[string]*reporter, rebooted bool, err error) {
 	c, reporters, err := a.readCheckpoint()
 	if errors.Is(err, errNewerFormat) {
 		return nil, false, err
@@ -67,6 +69,9 @@ func (a *Agent) recollect(wanted map[string]bool) (reporters map[string]*reporte
 		}
 	}
 	rebooted, booted := c.Boot != bootID(), time.Now().UnixNano()-int64(table.Now())
+	for instance, blank := range wanted {
+		reporters[instance] = cmp.Or(reporters[instance], blank)
+	}
 	reader := a.spool.Read(c.Cursor, spool.Filter{})
 	defer reader.Close()
 	for {
@@ -88,7 +93,7 @@ func (a *Agent) recollect(wanted map[string]bool) (reporters map[string]*reporte
 				reporters[instance] = newReporter(event.GetSandbox(), a.spool.Append)
 			}
 			reporters[instance].replay(event)
-			if event.GetEnded() != nil && !wanted[instance] {
+			if event.GetEnded() != nil && wanted[instance] == nil {
 				delete(reporters, instance)
 			}
 		}

@@ -203,6 +203,9 @@ func (s *sandbox) discard() {
 }
 
 // forget deletes a sandbox's notes.
-func (a *Agent) forget(number uint32) error {
-	return errors.Join(a.enforcer.DeleteNote(noteName(pathsNote, number)), a.enforcer.DeleteNote(noteName(recordNote, number)))
+func (a *Agent) forget(number uint32) (err error) {
+	for _, kind := range sandboxNotes {
+		err = errors.Join(err, a.enforcer.DeleteNote(noteName(kind, number)))
+	}
+	return err
 }

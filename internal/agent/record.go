@@ -95,9 +95,13 @@ type link struct {
 const (
 	recordNote = "sandbox-"
 	pathsNote  = "paths-"
+	olderNote  = "older-"
 	policyNote = "policy-"
 	holdsNote  = "holds"
 )
+
+// sandboxNotes are the kinds that go with their sandbox, the record last.
+var sandboxNotes = []string{olderNote, pathsNote, recordNote}
 
 func noteName(kind string, number uint32) string { return fmt.Sprint(kind, number) }
 
