@@ -73,7 +73,7 @@ func TestVMUnderTheHostsAgent(t *testing.T) {
 	}
 	h.Do("release", id)
 	sh.Await("thawed-360")
-	h.Until("the guest to take the update", func() bool { _, status := sh.Try("read line < /tmp/notes"); return status == 0 })
+	sh.Must("cat /tmp/notes")
 
 	h.Do("stop", "--label", "team=blue", "--reason", "enough")
 	code := sh.Wait()

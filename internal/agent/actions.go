@@ -115,6 +115,12 @@ func (s *sandbox) obey(action api.ChangeKind, selector *api.Selector, why motive
 		s.agent.own.Host(changeEvent(action, why, fmt.Sprintf("%s, which was being attached", s.now().ID)))
 		return *s.cutShort
 	}
+	if err == nil && action == api.ChangeKind_CHANGE_KIND_RELEASE {
+		// A guest takes now what changed while it was frozen.
+		if _, err := s.awaitGuest(s.life); s.life.Err() == nil {
+			return err
+		}
+	}
 	return err
 }
 
