@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -16,6 +17,7 @@ import (
 	"github.com/palisade-sandbox/palisade/e2e/harness"
 	"github.com/palisade-sandbox/palisade/internal/cgroup"
 	"github.com/palisade-sandbox/palisade/internal/lab"
+	"github.com/palisade-sandbox/palisade/internal/lab/ocsftest"
 )
 
 func move(t *testing.T, pid string, to cgroup.Group) {
@@ -49,11 +51,8 @@ func olderProcesses(t *testing.T, h *daemon.Host) {
 		t.Fatalf("want four denials, got %s", events)
 	}
 	for i, event := range events {
-		shell := &event.Actor.Process
-		if i%2 == 1 {
-			shell = shell.ParentProcess
-		}
-		if shell == nil || fmt.Sprint(shell.PID) != child || shell.CmdLine != busyBox(t).Path+" sh" || shell.ParentProcess == nil || int(shell.ParentProcess.PID) != sh.PID() {
+		chain := append([]ocsftest.Process{event.Actor.Process}, event.Actor.Process.Ancestry...)[i%2:]
+		if len(chain) != 2 || fmt.Sprint(chain[0].PID) != child || chain[0].CmdLine != busyBox(t).Path+" sh" || int(chain[1].PID) != sh.PID() {
 			t.Errorf("denial %d: want shell %s, the child of %d: %s", i, child, sh.PID(), event)
 		}
 	}
@@ -158,16 +157,13 @@ func reuse(t *testing.T, h *daemon.Host) {
 		sh.Wait()
 	}
 	harness.Must(t, errors.Join(box.Group.Remove(), box.Group.Create()))
-	heirs := []*daemon.Shell{nil, h.Shell(box.Start, busyBox(t, "sh"))}
-	h.Until("a process with the same PID", func() bool {
-		if heirs[0] != nil {
-			heirs[0].Signal(syscall.SIGKILL)
-			heirs[0].Wait()
-		}
-		harness.Must(t, os.WriteFile("/proc/sys/kernel/ns_last_pid", []byte(strconv.Itoa(first.PID()-1)), 0))
-		heirs[0] = h.Shell(elsewhere.Start, busyBox(t, "sh"))
-		return heirs[0].PID() == first.PID()
-	})
+	heirs := []*daemon.Shell{h.Shell(elsewhere.Start, busyBox(t, "sh")), h.Shell(box.Start, busyBox(t, "sh"))}
+	// The first starts another shell, which takes over its input.
+	heirs[0].Send(fmt.Sprintf("echo %d > /proc/sys/kernel/ns_last_pid; %s sh -c 'echo heir $$.; exec sh'", first.PID()-1, busyBox(t).Path))
+	heirs[0].Await("heir")
+	if want := fmt.Sprintf("heir %d.", first.PID()); !strings.Contains(heirs[0].Stdout(), want) {
+		t.Fatalf("no %q from %s", want, heirs[0])
+	}
 	for _, sh := range heirs {
 		sh.Must("cat " + secret)
 	}

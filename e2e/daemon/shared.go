@@ -11,12 +11,15 @@ import (
 	"github.com/palisade-sandbox/palisade/e2e/harness"
 )
 
-// Subtest lends the host to a subtest of t, which must not be parallel. Tests share
+// Subtest lends the host and its agent to a subtest of t, which must not be parallel. Tests share
 // a host where loading the programs for each would take too long.
 func (h *Host) Subtest(t *testing.T, name string, test func(*testing.T, *Host)) {
 	t.Run(name, func(sub *testing.T) {
 		h.t = sub
 		sub.Cleanup(func() { h.t = t })
+		if h.agent.Exited() { // an earlier subtest failed
+			h.StartAgent()
+		}
 		test(sub, h)
 	})
 }
