@@ -22,6 +22,9 @@ func dial(ctx context.Context, socket string) (net.Conn, error) {
 	switch {
 	case errors.Is(err, unix.ENOENT), errors.Is(err, unix.ECONNREFUSED):
 		return nil, fmt.Errorf("%w at %s", ErrNoAgent, socket)
+	case errors.Is(err, unix.EACCES) && unix.Geteuid() == 0:
+		// With BPF LSM, the kernel keeps a sandbox from the socket.
+		return nil, fmt.Errorf("connect to the agent at %s: %w; a process inside a sandbox may not use the agent", socket, unix.EACCES)
 	case errors.Is(err, unix.EACCES):
 		return nil, fmt.Errorf("connect to the agent at %s: %w; run as root, or join the agent's socketGroup", socket, unix.EACCES)
 	case err != nil:
