@@ -55,7 +55,9 @@ func TestVMUnderTheHostsAgent(t *testing.T) {
 		h.StartAgent()
 	}
 
-	nested := func(depth int) string { return strings.Repeat("( ", depth) + ":" + strings.Repeat("; exit $? )", depth) }
+	nested := func(depth int) string {
+		return strings.Repeat("( ", depth) + ":" + strings.Repeat("; exit $? )", depth)
+	}
 	sh.Must(nested(5))
 	if _, status := sh.Try(nested(6)); status == 0 {
 		t.Error("the guest ran seven processes")

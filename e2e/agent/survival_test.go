@@ -100,7 +100,8 @@ func TestSurvival(t *testing.T) {
 			var swapping sync.WaitGroup
 			if round%3 != 0 {
 				swapping.Go(func() {
-					for swap(impatient) == nil {
+					for err := error(nil); err == nil; {
+						err = swap(impatient)
 					}
 				})
 			}
