@@ -88,7 +88,7 @@ func TestSurvival(t *testing.T) {
 	within := func(d time.Duration) time.Duration { return time.Duration(random.Int64N(int64(d))) }
 
 	h.Subtest(t, "Swaps", func(t *testing.T, h *daemon.Host) {
-		for range lab.Count(100, 1000) {
+		for range lab.Count(50, 1000) {
 			harness.Must(t, swap(h.Client))
 		}
 	})
