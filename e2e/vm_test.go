@@ -170,17 +170,22 @@ func TestStalledReaderCostsCountedLoss(t *testing.T) {
 	harness.Must(t, err)
 	defer reader.Close()
 	config := filepath.Join(harness.Tree(t, map[string]string{"agent.yaml": "spool: {maxBytes: 256KiB}\n"}), "agent.yaml")
-	run := harness.New(t).Start(harness.Spec{
+	rig := harness.New(t)
+	run := rig.Start(harness.Spec{
 		Boundary: harness.VM, NoEventsFile: true, Flags: []string{"--events", fifo, "--config", config},
 		Policy: harness.Header + "trace: {syscalls: [write]}\n",
 		Script: fmt.Sprintf("dd if=/dev/zero of=/dev/null bs=1 count=%d 2>/dev/null; echo flooded", calls),
 	})
 	run.Await("flooded")
+	run.Until("the VM to go, which leaves only run", func() bool { return len(rig.Processes()) == 1 })
 	lines, err := io.ReadAll(reader)
 	harness.Must(t, err)
 	result := run.Wait()
 	result.Events = ocsftest.Read(t, lines)
-	result.Bracketed(0)
+	// The sequence has gaps, but not at its ends.
+	if last := len(result.Events) - 1; result.Code != 0 || result.Events[0].Metadata.EventCode != "sandbox.started" || result.Events[last].Metadata.EventCode != "sandbox.ended" {
+		t.Fatalf("got exit code %d, and events from %s to %s", result.Code, result.Events[0], result.Events[last])
+	}
 
 	var traced, lost uint64
 	for _, event := range result.Events {

@@ -52,11 +52,15 @@ func (s *sandbox) launch(ctx context.Context) (err error) {
 		s.streams.warn("warning: " + warning)
 	}
 	s.identity = attached.GetSandbox().GetSandbox()
-	s.events = s.follow(attached.GetCursor())
 	if err := s.link.Up(); err != nil {
 		return err
 	}
-	return s.link.Publish(s.spec.Ports)
+	if err := s.link.Publish(s.spec.Ports); err != nil {
+		return err
+	}
+	// This comes last, so that a run that is refused writes no events.
+	s.events = s.follow(attached.GetCursor())
+	return nil
 }
 
 // makeLink makes the link, which is down, and returns the resolvers to name in the sandbox.

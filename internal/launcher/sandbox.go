@@ -69,7 +69,7 @@ func (s *sandbox) execute(ctx context.Context) (int, error) {
 
 // finish tells the agent how the sandbox ended, waits for its last event, and returns the run's result.
 func (s *sandbox) finish(ctx context.Context, code int, failure error) (int, error) {
-	if s.events == nil {
+	if s.identity == nil {
 		return code, failure
 	}
 	request := &api.FinishRequest{Id: s.identity.GetId(), Instance: s.identity.GetInstance(), ExitCode: int32(code), CutShort: !s.exited}
@@ -78,6 +78,10 @@ func (s *sandbox) finish(ctx context.Context, code int, failure error) (int, err
 	}
 	if s.lost != nil {
 		request.Failure = s.lost.Error()
+	}
+	if s.events == nil {
+		_, err := s.agent.Finish(context.WithoutCancel(ctx), request)
+		return code, errors.Join(failure, err)
 	}
 	// The sandbox may have ended already, by an unload that took the agent with it.
 	_, err := s.agent.Finish(s.events.untilEnded, request)
