@@ -72,7 +72,7 @@ func TestRecordsNameTheTableThatDecided(t *testing.T) {
 	}
 	e, s := newSandbox(t)
 	must(t, s.Confine(enforcer.Scope{Cgroup: cgroup}, tables[0]))
-	w := startWorker(t, cgroup, "mix", allowed, secret)
+	w := startWorker(t, cgroup, "mix", allowed, secret, "1")
 	for i := range 100 {
 		must(t, s.SetTable(tables[i%2]))
 	}

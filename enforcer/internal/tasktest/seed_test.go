@@ -136,7 +136,7 @@ func TestSandboxesConfinedAtOnceKeepTheirOwn(t *testing.T) {
 func TestUnconfineFailsNoAction(t *testing.T) {
 	file, cgroup := newFile(t), newCgroup(t)
 	// The mode bits mean nothing to root, but a setting that has no reader refuses it by itself.
-	w := startWorker(t, cgroup, "mix", file, "/proc/sys/vm/drop_caches")
+	w := startWorker(t, cgroup, "mix", file, "/proc/sys/vm/drop_caches", "1")
 	policy := denying(t, "/nowhere")
 	for range 10 {
 		_, s := newSandbox(t)

@@ -76,7 +76,8 @@ func TestRestartsUpgradesAndRepairs(t *testing.T) {
 	must(t, err)
 	must(t, s.Protect(secret))
 	must(t, s.Confine(enforcer.Scope{Cgroup: cgroup}, compile(t, "files: {deny: ["+secret+"]}\ntrace: {files: changes, syscalls: [umask]}\n")))
-	w := startWorker(t, cgroup, "mix", allowed, secret)
+	// A busier workload makes loading several times slower under emulation.
+	w := startWorker(t, cgroup, "mix", allowed, secret, "25")
 	first, firstTag := p.program("file_open")
 
 	p.restart()
@@ -105,6 +106,7 @@ func TestRestartsUpgradesAndRepairs(t *testing.T) {
 	upgrader := exec.Command("/proc/self/exe")
 	upgrader.Env, upgrader.Stdout = append(os.Environ(), upgraderVariable+"="+p.dir), os.Stdout
 	must(t, upgrader.Start())
+	t.Cleanup(func() { _ = upgrader.Process.Kill() }) // if the test has failed
 	eventually(t, "the upgrade has begun to attach", func() bool { return len(p.hooks("file_open")) == 2 })
 	_ = upgrader.Process.Kill() // on a loaded machine it may have finished
 	t.Log("the upgrader:", upgrader.Wait())

@@ -45,12 +45,12 @@ static pthread_t start(void *(*function)(void *))
 	return thread;
 }
 
-// mix ALLOWED DENIED: prints its rounds, and how many actions had the wrong result.
+// mix ALLOWED DENIED MILLISECONDS: pauses between rounds. Prints them, and how many actions had the wrong result.
 static int mix(void)
 {
 	int rounds = 0, wrong = 0, status;
 
-	for (puts("ready"); !input_ends(1); rounds++) {
+	for (puts("ready"); !input_ends(atoi(args[4])); rounds++) {
 		wrong += !opens(args[2], O_WRONLY) + opens(args[3], O_RDONLY);
 		umask(0);
 		if (rounds % 16)
