@@ -7,6 +7,7 @@
 #include "tasks/metadata.h"
 #include "tasks/operations.h"
 #include "tasks/outsiders.h"
+#include "tasks/recount.h"
 
 // These carry types to Go.
 const enum sandbox_state *sandbox_state_type __attribute__((unused));

@@ -5,8 +5,6 @@ package enforcer
 import (
 	"errors"
 	"fmt"
-	"os"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -38,7 +36,6 @@ type Enforcer struct {
 	lsm     func() error
 	pins    *pinSet
 	ledger  *ebpf.Map
-	epoch   string
 	// upgraded is set by whichever part replaces another build's programs.
 	upgraded    atomic.Bool
 	notes       noteSet
@@ -83,26 +80,12 @@ func (e *Enforcer) openRing() error {
 	if e.shared.Events, err = e.lastingMap(bpf.EventsMapEvents, spec.Maps[bpf.EventsMapEvents]); err != nil {
 		return err
 	}
-	if e.shared.Counts, err = e.lastingMap(bpf.EventsMapCounts, spec.Maps[bpf.EventsMapCounts]); err != nil {
-		return err
-	}
-	ring, err := mapID(e.shared.Events)
-	if err != nil {
-		return fmt.Errorf("identify the event ring: %w", err)
-	}
-	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	if err != nil {
-		return fmt.Errorf("identify this boot: %w", err)
-	}
-	e.epoch = fmt.Sprintf("%s-%d", strings.TrimSpace(string(boot)), ring)
-	return nil
+	e.shared.Counts, err = e.lastingMap(bpf.EventsMapCounts, spec.Maps[bpf.EventsMapCounts])
+	return err
 }
 
 // Upgraded reports whether the pinned programs were another build's, and have been replaced.
 func (e *Enforcer) Upgraded() bool { return e.upgraded.Load() }
-
-// Epoch names the ring. It changes only if the pins were made anew.
-func (e *Enforcer) Epoch() string { return e.epoch }
 
 // Events returns the ring that all programs report through. The Enforcer owns it.
 func (e *Enforcer) Events() *ebpf.Map { return e.shared.Events }

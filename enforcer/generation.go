@@ -23,7 +23,7 @@ const (
 // toolPrograms are run or attached on demand, so they have pins of their own.
 var toolPrograms = []string{
 	bpf.TasksProgSysEnter, bpf.TasksProgIdentify, bpf.TasksProgSeed, bpf.TasksProgListMembers,
-	bpf.TasksProgSetState, bpf.TasksProgDismiss,
+	bpf.TasksProgSetState, bpf.TasksProgRecount, bpf.TasksProgDismiss,
 }
 
 // generation is one load of the task programs, pinned in a directory of its own. Their links can't be
@@ -106,28 +106,51 @@ func (e *Enforcer) pinnedGenerations() ([]*generation, error) {
 	return all, nil
 }
 
-// establish leaves one generation in force, of this build. It reports whether hooks were missing until then.
-func (e *Enforcer) establish(t *taskPrograms, spec *ebpf.CollectionSpec, older []*generation) (lapsed bool, err error) {
+// establish leaves one generation in force, of this build. If hooks or maps were missing until then, it is
+// marked as lapsed before it hides that, so that a crash can't lose the fact.
+func (e *Enforcer) establish(t *taskPrograms, spec *ebpf.CollectionSpec, older []*generation) error {
+	newestMap, err := e.newestMap(t)
+	if err != nil {
+		return err
+	}
 	// The newest may be what is left of one that was being dropped, so any whole one will do as proof.
-	lapsed = !slices.ContainsFunc(older, func(g *generation) bool { return g.isWhole(len(t.tracer.users) > 0) })
-	if n := len(older) - 1; n >= 0 && older[n].suitsThisBuild() {
+	sound := func(g *generation) bool { return g.isWhole(len(t.tracer.users) > 0) && g.number > newestMap }
+	var lapsed uint32
+	if !slices.ContainsFunc(older, sound) || slices.ContainsFunc(older, func(g *generation) bool { return g.state.Lapsed != 0 }) {
+		lapsed = 1
+	}
+	if n := len(older) - 1; n >= 0 && older[n].suitsThisBuild() && older[n].number > newestMap {
+		older[n].state.Lapsed = lapsed
 		err = t.adopt(older[n])
 		older = older[:n]
 	} else {
-		err = e.succeed(t, spec, older)
+		err = e.succeed(t, spec, older, lapsed)
 	}
 	if err != nil {
-		return false, err
+		return err
 	}
 	for _, g := range older {
 		if g.digest != t.current.digest {
 			e.upgraded.Store(true)
 		}
 		if err := e.pins.drop(g.pin("")); err != nil {
-			return false, fmt.Errorf("take off the older programs: %w", err)
+			return fmt.Errorf("take off the older programs: %w", err)
 		}
 	}
-	return lapsed, nil
+	return nil
+}
+
+// newestMap returns the greatest ID among the lasting maps. A generation with a smaller number was loaded
+// before that map was made, and uses one that has lost its pin.
+func (e *Enforcer) newestMap(t *taskPrograms) (newest uint32, err error) {
+	for _, m := range append(slices.Collect(maps.Values(t.maps)), e.shared.Events, e.shared.Counts) {
+		id, err := mapID(m)
+		if err != nil {
+			return 0, fmt.Errorf("identify a map: %w", err)
+		}
+		newest = max(newest, id)
+	}
+	return newest, nil
 }
 
 func (t *taskPrograms) adopt(g *generation) error {
@@ -165,8 +188,8 @@ func (t *taskPrograms) adoptLink(name string) error {
 }
 
 // succeed attaches and arms a new generation. If it fails, nothing has changed for the older ones' members.
-func (e *Enforcer) succeed(t *taskPrograms, spec *ebpf.CollectionSpec, older []*generation) (err error) {
-	g := &generation{digest: bpf.TasksDigest(), tools: map[string]*ebpf.Program{}}
+func (e *Enforcer) succeed(t *taskPrograms, spec *ebpf.CollectionSpec, older []*generation, lapsed uint32) (err error) {
+	g := &generation{digest: bpf.TasksDigest(), state: bpf.TasksProgress{Lapsed: lapsed}, tools: map[string]*ebpf.Program{}}
 	if g.phase, err = ebpf.NewMap(spec.Maps[bpf.TasksMapPhase]); err != nil {
 		return fmt.Errorf("create a map: %w", err)
 	}

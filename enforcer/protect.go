@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -33,7 +32,11 @@ type protections struct {
 
 // Protect keeps every confined task from changing a file or a directory tree, from moving the directories
 // that lead to it, and from opening it if it is a character device. No policy lifts that. It may come before
-// any Confine, and lasts until Unload. If another file takes the path, Repair protects that one instead.
+// any Confine, and lasts until Unload. If another file takes the path, Repair protects that one instead;
+// a symbolic link is never followed there.
+//
+// It also keeps confined tasks from changing the mounts of this process's mount namespace, which could
+// give the path another file. A sandbox with SpareSelf is exempt from that.
 func (e *Enforcer) Protect(path string) error {
 	path, err := resolve(path)
 	if err != nil {
@@ -102,7 +105,10 @@ func resolve(path string) (string, error) {
 func addPath(paths []string, path string) ([]string, error) {
 	if paths = slices.Clone(paths); len(paths) >= maxProtected {
 		paths = slices.DeleteFunc(paths, func(path string) bool {
-			_, err := os.Stat(path)
+			fd, err := openResolved(path)
+			if err == nil {
+				_ = unix.Close(fd)
+			}
 			return isGone(err)
 		})
 	}
@@ -112,7 +118,16 @@ func addPath(paths []string, path string) ([]string, error) {
 	return append(paths, path), nil
 }
 
-func isGone(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) }
+// openResolved follows no symbolic link: one that was put there since must not lead the protection elsewhere.
+func openResolved(path string) (int, error) {
+	return unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+}
+
+// isGone reports whether an error says that a path leads to no file any more.
+func isGone(err error) bool {
+	causes := []error{unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.ENAMETOOLONG, unix.EACCES, unix.ESTALE, unix.ENOTCONN}
+	return slices.ContainsFunc(causes, func(cause error) bool { return errors.Is(err, cause) })
+}
 
 func (e *Enforcer) adoptProtections() error {
 	list, err := e.note(protectedNote)

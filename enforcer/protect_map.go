@@ -34,6 +34,14 @@ func (p *protections) refresh(t *taskPrograms) error {
 		want.add(files)
 	}
 	p.lastSeen = seen
+	if len(p.paths) > 0 {
+		namespace := bpf.TasksIdentifyRequest{Fd: -1}
+		if err := run(t.current, bpf.TasksProgIdentify, &namespace); err != nil {
+			errs = append(errs, fmt.Errorf("protect the mount namespace: %w", err))
+		} else {
+			want[namespace.File] = uint32(bpf.TasksProtectionKindPROTECT_TREE)
+		}
+	}
 	if len(errs) > 0 {
 		want.add(p.of(0))
 	}
@@ -74,9 +82,8 @@ func (p *protections) write(t *taskPrograms, sandbox uint32, want protectedFiles
 func (t *taskPrograms) identify(path string, sandbox uint32) (protectedFiles, error) {
 	files := protectedFiles{}
 	for kind := bpf.TasksProtectionKindPROTECT_TREE; path != "/"; kind = bpf.TasksProtectionKindPROTECT_NAME {
-		// A link that was put there since must not lead the protection to another file.
-		fd, err := unix.Open(path, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-		request := bpf.TasksIdentifyRequest{Fd: uint64(fd), File: bpf.TasksProtectedFile{Sandbox: uint64(sandbox)}}
+		fd, err := openResolved(path)
+		request := bpf.TasksIdentifyRequest{Fd: int64(fd), File: bpf.TasksProtectedFile{Sandbox: uint64(sandbox)}}
 		if err == nil {
 			err = errors.Join(run(t.current, bpf.TasksProgIdentify, &request), unix.Close(fd))
 		}

@@ -55,6 +55,18 @@ func (e *Enforcer) adoptSandboxes() error {
 	if err := entries.Err(); err != nil {
 		return fmt.Errorf("list the pinned sandboxes: %w", err)
 	}
+	// If the counters' pin was removed, the task programs still know their sandboxes.
+	confined, err := e.pinnedConfined()
+	if err != nil {
+		return err
+	}
+	for _, number := range confined {
+		if err := e.shared.Counts.Update(number, bpf.EventsCounts{}, ebpf.UpdateNoExist); err != nil && !errors.Is(err, ebpf.ErrKeyExist) {
+			return fmt.Errorf("restore the counters of sandbox %d: %w", number, err)
+		}
+		r.bySlot[number%tableSlots] = &Sandbox{enforcer: e, number: number}
+		r.lastNumber = max(r.lastNumber, number)
+	}
 	return nil
 }
 
@@ -107,7 +119,7 @@ func (s *Sandbox) Remove() error {
 	return nil
 }
 
-// Number identifies the sandbox in records. None is used twice in an Epoch.
+// Number identifies the sandbox in records. None is used twice until Unload.
 func (s *Sandbox) Number() uint32 { return s.number }
 
 // Counts reads the sandbox's counters.

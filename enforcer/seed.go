@@ -10,10 +10,11 @@ import (
 
 // A sandbox's states in the task programs.
 const (
-	checking = uint32(bpf.TasksSandboxStateSANDBOX_CHECKING)
-	seeding  = uint32(bpf.TasksSandboxStateSANDBOX_SEEDING)
-	active   = uint32(bpf.TasksSandboxStateSANDBOX_ACTIVE)
-	leaving  = uint32(bpf.TasksSandboxStateSANDBOX_LEAVING)
+	checking  = uint32(bpf.TasksSandboxStateSANDBOX_CHECKING)
+	seeding   = uint32(bpf.TasksSandboxStateSANDBOX_SEEDING)
+	reseeding = uint32(bpf.TasksSandboxStateSANDBOX_RESEEDING)
+	active    = uint32(bpf.TasksSandboxStateSANDBOX_ACTIVE)
+	leaving   = uint32(bpf.TasksSandboxStateSANDBOX_LEAVING)
 )
 
 // maxPasses is far more than seeding or dismissing takes, which is two or three.
@@ -118,24 +119,6 @@ func (t *taskPrograms) pass(number uint32) (bpf.TasksSandbox, error) {
 			sandbox.ObstaclePid, sandbox.MaxTasks)
 	}
 	return sandbox, err
-}
-
-// reseed takes in the tasks that were born while hooks were missing.
-func (t *taskPrograms) reseed(confined []*Sandbox) error {
-	var steps []func() error
-	for _, s := range confined {
-		steps = append(steps, func() error {
-			if sandbox, err := t.sandbox(s.number); err != nil || sandbox.State != active {
-				return err
-			}
-			if err := t.setState(s.number, seeding, false); err != nil {
-				return err
-			}
-			_, err := t.seed(s.number)
-			return errors.Join(err, t.setState(s.number, active, false))
-		})
-	}
-	return together(steps...)
 }
 
 // dismiss removes the members of a sandbox that is leaving. When it returns, no hook is judging one.

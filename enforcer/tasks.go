@@ -18,7 +18,7 @@ const taskMapDir = "tasks/maps/"
 // lastingTaskMaps hold the sandboxes' state, and pass from each generation of the programs to the next.
 var lastingTaskMaps = []string{
 	bpf.TasksMapMembers, bpf.TasksMapSandboxes, bpf.TasksMapScopes, bpf.TasksMapTables,
-	bpf.TasksMapLimits, bpf.TasksMapProtected, bpf.TasksMapBinders,
+	bpf.TasksMapLimits, bpf.TasksMapProtected, bpf.TasksMapBinders, bpf.TasksMapPopulation,
 }
 
 // taskPrograms are the LSM and tracing programs that are in force, with their maps.
@@ -50,24 +50,37 @@ func (e *Enforcer) adoptTasks() error {
 	if err != nil {
 		return err
 	}
-	if len(names) == 0 && !e.anyConfined() {
-		return nil
+	if len(names) == 0 {
+		if confined, err := e.pinnedConfined(); len(confined) == 0 {
+			return err
+		}
 	}
 	_, err = e.loadTasks()
 	return err
 }
 
-// anyConfined reports whether the pins have a confined sandbox. In doubt it says so, and loading tells more.
-func (e *Enforcer) anyConfined() bool {
+// pinnedConfined returns the numbers of the sandboxes that the pins have as confined.
+func (e *Enforcer) pinnedConfined() (numbers []uint32, err error) {
 	if e.pins.dir == "" {
-		return false
+		return nil, nil
 	}
 	sandboxes, err := ebpf.LoadPinnedMap(e.pins.path(taskMapDir+bpf.TasksMapSandboxes), nil)
-	if err != nil {
-		return !errors.Is(err, unix.ENOENT)
+	if errors.Is(err, unix.ENOENT) {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("list the confined sandboxes: %w", err)
 	}
 	defer sandboxes.Close()
-	return !errors.Is(sandboxes.NextKey(nil, new(uint32)), ebpf.ErrKeyNotExist)
+	var number uint32
+	var sandbox []byte
+	entries := sandboxes.Iterate()
+	for entries.Next(&number, &sandbox) {
+		numbers = append(numbers, number)
+	}
+	if err := entries.Err(); err != nil {
+		return nil, fmt.Errorf("list the confined sandboxes: %w", err)
+	}
+	return numbers, nil
 }
 
 // loadTasks puts this build's task programs in force, once.
@@ -107,12 +120,13 @@ func (e *Enforcer) loadTasks() (*taskPrograms, error) {
 	if err := errors.Join(t.findTraced(confined), t.forgetProcesses()); err != nil {
 		return nil, err
 	}
-	lapsed, err := e.establish(t, spec, older)
-	if err != nil {
+	if err := e.establish(t, spec, older); err != nil {
 		return nil, err
 	}
-	if lapsed && len(confined) > 0 {
-		e.noteFault(Fault{What: "hooks of the file and process programs were missing", Err: t.reseed(confined)})
+	if t.current.state.Lapsed != 0 {
+		if err := t.mend(confined); err != nil || len(confined) > 0 {
+			e.noteFault(Fault{What: "hooks or maps of the file and process programs were missing", Err: err})
+		}
 	}
 	return t, e.startProtecting(t)
 }

@@ -10,6 +10,7 @@ struct syscall {
 	bool compat;
 };
 
+#define NR_MOUNT_SETATTR 442
 #define NR_COMPAT_EXECVE 11
 #define NR_COMPAT_DELETE_MODULE 129
 
@@ -70,5 +71,5 @@ static __always_inline void read_syscall(struct syscall *call)
 // open_tree, move_mount, fsopen, fsconfig, fsmount, fspick, mount_setattr and open_tree_attr: the same everywhere.
 static __always_inline bool is_new_mount_call(__u32 number)
 {
-	return (number >= 428 && number <= 433) || number == 442 || number == 467;
+	return (number >= 428 && number <= 433) || number == NR_MOUNT_SETATTR || number == 467;
 }

@@ -23,6 +23,11 @@ static __always_inline __u32 scope_of(enum scope_kind kind, __u64 id)
 	return number ? *number : 0;
 }
 
+static __always_inline bool is_seeding(const struct sandbox *sandbox)
+{
+	return sandbox->state == SANDBOX_SEEDING || sandbox->state == SANDBOX_RESEEDING;
+}
+
 static __always_inline int obstruct(struct sandbox *sandbox, __u64 task, enum obstacle obstacle)
 {
 	sandbox->obstacle_pid = pid_for_caller(task);
@@ -53,18 +58,20 @@ __noinline int seed_task(__u64 task, __u32 number, __u64 exec_id)
 SEC("tp_btf/task_newtask")
 int task_newtask(__u64 *ctx)
 {
-	struct member *parent = live_member(bpf_get_current_task());
+	struct member *parent = live_member(bpf_get_current_task()), *member;
 	__u64 child = nullable_arg(ctx, 0);
 	struct sandbox *sandbox;
 	__u32 number;
 
 	if (parent) {
 		seed_task(child, parent->sandbox, parent->exec_id);
+		if ((member = member_of(child)))
+			member->born = peek(task_struct, child, start_time);
 		return 0;
 	}
 	// Without this, a chain of short-lived processes could stay ahead of the passes.
 	number = sandbox_by_cgroup();
-	if (number && (sandbox = sandbox_of(number)) && sandbox->state == SANDBOX_SEEDING &&
+	if (number && (sandbox = sandbox_of(number)) && is_seeding(sandbox) &&
 	    sandbox->spared != bpf_get_current_pid_tgid() >> 32)
 		seed_task(child, number, 0);
 	return 0;
@@ -77,7 +84,7 @@ __noinline int consider(__u64 task, __u32 number)
 	__u32 process = peek(task_struct, task, tgid);
 	struct member *member;
 
-	if (!sandbox || sandbox->state > SANDBOX_SEEDING || process == sandbox->spared)
+	if (!sandbox || sandbox->state >= SANDBOX_ACTIVE || process == sandbox->spared)
 		return 0;
 	if (process == bpf_get_current_pid_tgid() >> 32)
 		return obstruct(sandbox, task, OBSTACLE_SELF);
@@ -87,7 +94,7 @@ __noinline int consider(__u64 task, __u32 number)
 		return member->sandbox == number ? 0 : obstruct(sandbox, task, OBSTACLE_OTHER_SANDBOX);
 	if (!sandbox->root_given)
 		take_root(task, number);
-	if (sandbox->state == SANDBOX_SEEDING) {
+	if (is_seeding(sandbox)) {
 		seed_task((__u64)BPF_CORE_READ((struct task_struct *)task, group_leader), number, 0);
 		seed_task(task, number, 0);
 	}

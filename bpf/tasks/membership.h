@@ -6,6 +6,7 @@
 
 #define MAX_CGROUP_DEPTH 32
 #define CLONE_THREAD 0x10000
+#define CLONE_INTO_CGROUP 0x200000000ULL
 #define PF_EXITING 0x4
 
 struct {
@@ -14,6 +15,30 @@ struct {
 	__type(key, __u32);
 	__type(value, struct process_limit);
 } limits SEC(".maps");
+
+static __always_inline __s64 *all_tasks(void)
+{
+	__u32 zero = 0;
+
+	return bpf_map_lookup_elem(&population, &zero);
+}
+
+static __always_inline void count_task(__s64 change)
+{
+	__s64 *all = all_tasks();
+
+	if (all)
+		__sync_fetch_and_add(all, change);
+}
+
+// Once members is three quarters full, a sandbox may fork only while it holds less than a sixteenth of what is free.
+// So a few large sandboxes can't make the small ones' forks fail.
+static __always_inline bool is_crowding(const struct sandbox *sandbox)
+{
+	__s64 *all = all_tasks(), half = sandbox->max_tasks, free = 2 * half - (all ? *all : 0);
+
+	return 2 * free <= half && 16 * sandbox->tasks >= free;
+}
 
 // Returns 0 if the task has joined, -ENOENT if the sandbox is ending, and -EEXIST if the task is a member already.
 // The count comes first, so that whoever ends the sandbox and then reads 0 knows that nothing will join.
@@ -29,6 +54,8 @@ static __always_inline int join(__u64 task, const struct member *member, struct 
 		error = bpf_map_update_elem(&members, &task, member, BPF_NOEXIST);
 	if (error)
 		__sync_fetch_and_add(&sandbox->tasks, -1);
+	else
+		count_task(1);
 	return error;
 }
 
@@ -40,7 +67,10 @@ static __always_inline void leave(__u64 task)
 	if (!member)
 		return;
 	sandbox = sandbox_of(member->sandbox);
-	if (!bpf_map_delete_elem(&members, &task) && sandbox)
+	if (bpf_map_delete_elem(&members, &task))
+		return;
+	count_task(-1);
+	if (sandbox)
 		__sync_fetch_and_add(&sandbox->tasks, -1);
 }
 
@@ -87,6 +117,7 @@ __noinline int admit(__u64 task, __u32 number, __u64 exec_id)
 	if (!sandbox)
 		return -ENOENT;
 	take_root(task, number);
+	member.born = peek(task_struct, task, start_time);
 	if (leading != task) {
 		if ((leader = member_of(leading)) && leader->sandbox == number) {
 			member.flags = leader->flags & MEMBER_COUNTED;
@@ -135,6 +166,13 @@ int task_alloc(__u64 *ctx)
 	leave(ctx[0]);
 	if (!parent || !(sandbox = sandbox_of(parent->sandbox)))
 		return 0;
+	// This needs only an O_PATH descriptor, and would do what a write to cgroup.procs may not.
+	if (ctx[1] & CLONE_INTO_CGROUP)
+		return refuse(OP_FORK);
+	if (is_crowding(sandbox)) {
+		conclude(OP_FORK, denied_for(REASON_TOO_MANY_TASKS));
+		return -EAGAIN;
+	}
 	child.sandbox = parent->sandbox;
 	child.exec_id = parent->exec_id;
 	child.flags = parent->flags & (MEMBER_BARE | MEMBER_COUNTED);

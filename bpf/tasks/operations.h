@@ -3,7 +3,7 @@
 #pragma once
 
 #include "arch.h"
-#include "report.h"
+#include "mounts.h"
 
 #define CAP_SYS_MODULE 16
 #define CAP_SYS_ADMIN 21
@@ -18,6 +18,11 @@
 #define AF_XDP 44
 #define SOCK_RAW 3
 #define SOCK_PACKET 10
+
+#define MS_REMOUNT 0x20
+#define MS_BIND 0x1000
+// MS_UNBINDABLE, MS_PRIVATE, MS_SLAVE and MS_SHARED.
+#define MS_PROPAGATION 0x1e0000
 
 #define PTRACE_MODE_ATTACH 0x2
 #define PTRACE_MODE_NOAUDIT 0x4
@@ -61,20 +66,32 @@ static __always_inline int operation(enum operation op, bool dangerous)
 		return operation(op, dangerous); \
 	}
 
-OPERATION_HOOK(sb_mount, OP_MOUNT, false)
-OPERATION_HOOK(sb_remount, OP_MOUNT, false)
-OPERATION_HOOK(sb_pivotroot, OP_MOUNT, false)
-OPERATION_HOOK(move_mount, OP_MOUNT, false)
+OPERATION_HOOK(sb_remount, OP_MOUNT, reaches_agent(0))
+OPERATION_HOOK(sb_pivotroot, OP_MOUNT, reaches_agent(0))
+OPERATION_HOOK(move_mount, OP_MOUNT, reaches_agent(mount_arg(ctx, 1)))
 OPERATION_HOOK(path_chroot, OP_CHROOT, false)
 OPERATION_HOOK(perf_event_open, OP_PERF, false)
 OPERATION_HOOK(userns_create, OP_USERNS, false)
 // Detaching a link by its ID has no hook of its own, so every command is refused.
 OPERATION_HOOK(bpf, OP_BPF, true)
 
+SEC("lsm/sb_mount")
+int sb_mount(__u64 *ctx)
+{
+	__u64 flags = ctx[3];
+	// The kernel tests the flags in this order.
+	bool adds = !(flags & MS_REMOUNT) && ((flags & MS_BIND) || !(flags & MS_PROPAGATION));
+
+	return operation(OP_MOUNT, reaches_agent(adds ? mount_arg(ctx, 1) : 0));
+}
+
 SEC("lsm/sb_umount")
 int sb_umount(__u64 *ctx)
 {
-	return operation(OP_MOUNT, arg(struct vfsmount *, 0)->mnt_sb->s_magic == BPF_FS_MAGIC);
+	struct mount *mount = (struct mount *)mount_of(nullable_arg(ctx, 0));
+
+	return operation(OP_MOUNT, arg(struct vfsmount *, 0)->mnt_sb->s_magic == BPF_FS_MAGIC ||
+					   reaches_agent((__u64)BPF_CORE_READ(mount, mnt_parent)));
 }
 
 static __always_inline int load_into_kernel(__u32 id)
@@ -114,7 +131,7 @@ int capable(__u64 *ctx)
 		return 0;
 	read_syscall(&call);
 	if (is_new_mount_call(call.number))
-		return operation(OP_MOUNT, false);
+		return operation(OP_MOUNT, call.number == NR_MOUNT_SETATTR && reaches_agent(0));
 	if (call.number == (call.compat ? NR_COMPAT_DELETE_MODULE : NR_DELETE_MODULE))
 		return operation(OP_MODULE, true);
 	return 0;

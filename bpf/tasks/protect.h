@@ -17,6 +17,14 @@ struct {
 	__type(value, __u32);
 } protected SEC(".maps");
 
+// A mount namespace's key in that map. Where the kernel numbers them, it differs from an earlier one's at the address.
+static __always_inline void name_namespace(struct protected_file *file, struct mnt_namespace *namespace)
+{
+	file->inode = (__u64) namespace;
+	file->device = -1;
+	file->generation = bpf_core_field_exists(namespace->seq) ? BPF_CORE_READ(namespace, seq) : 0;
+}
+
 // Run by user space, for a file that it has open. What stat says of a file is not always what its inode has.
 SEC("syscall")
 int identify(struct identify_request *request)
@@ -25,6 +33,10 @@ int identify(struct identify_request *request)
 	struct file **files = BPF_CORE_READ(task, files, fdt, fd), *file;
 	struct inode *inode;
 
+	if (request->fd < 0) {
+		name_namespace(&request->file, BPF_CORE_READ(task, nsproxy, mnt_ns));
+		return 0;
+	}
 	if (bpf_probe_read_kernel(&file, sizeof(file), files + request->fd) || !file)
 		return EBADF;
 	inode = BPF_CORE_READ(file, f_inode);

@@ -9,6 +9,8 @@ enum sandbox_state {
 	SANDBOX_CHECKING,
 	// They all join.
 	SANDBOX_SEEDING,
+	// The same, for a sandbox that was active when hooks went missing.
+	SANDBOX_RESEEDING,
 	// Tasks join by birth and by exec.
 	SANDBOX_ACTIVE,
 	SANDBOX_LEAVING,
@@ -51,10 +53,11 @@ struct sandbox {
 	__u32 spared;
 	// Set if a SCOPE_ROOT process gives the root.
 	__u32 root_given;
-	__u32 reserved;
+	// The recount program's running sum.
+	__u32 tally;
 };
 
-// The argument of the set_state and dismiss programs.
+// The argument of the set_state, recount and dismiss programs.
 struct sandbox_request {
 	__u32 sandbox;
 	__u32 state;
@@ -81,8 +84,10 @@ struct progress {
 	__u32 armed;
 	// So are those of a later generation.
 	__u32 superseded;
-	// How many hooks it has. Only user space reads this.
+	// How many hooks it has. Only user space reads this and the next.
 	__u32 hooks;
+	// Hooks were missing before it, and the members have yet to be put right.
+	__u32 lapsed;
 };
 
 enum protection_kind {
@@ -101,8 +106,8 @@ struct protected_file {
 	__u64 sandbox;
 };
 
-// The argument of the identify program, which fills in file.
+// The argument of the identify program, which fills in file. A negative fd stands for the caller's mount namespace.
 struct identify_request {
-	__u64 fd;
+	__s64 fd;
 	struct protected_file file;
 };

@@ -54,6 +54,8 @@ struct member {
 	__u64 write_mount;
 	// The dentry of an O_TRUNC open that has been reported, so that its truncation isn't reported again.
 	__u64 truncating;
+	// The task's start time, which tells it from a later task at its address; 0 until its fork is complete.
+	__u64 born;
 };
 
 // By task_struct address. Task storage would be cheaper, but on 6.1 a lookup in it fails while a preempted task is in
@@ -64,6 +66,14 @@ struct {
 	__type(key, __u64);
 	__type(value, struct member);
 } members SEC(".maps");
+
+// How many entries members has.
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, __s64);
+} population SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
@@ -121,12 +131,21 @@ static __always_inline struct member *member_of(__u64 task)
 	return bpf_map_lookup_elem(&members, &task);
 }
 
+// While hooks are missing, an entry can outlast its task. It must not bind the next at that address, which may be the
+// very agent that would put this right. A thread's exec changes its start time, but only to an earlier one.
+static __always_inline bool is_stale(const struct member *member, __u64 start_time)
+{
+	return member->born && start_time > member->born;
+}
+
 // For work that two generations may both do.
 static __always_inline struct member *live_member(__u64 task)
 {
 	struct member *member = member_of(task);
 
-	return member && member->generation != RETIRED ? member : NULL;
+	if (!member || member->generation == RETIRED || is_stale(member, peek(task_struct, task, start_time)))
+		return NULL;
+	return member;
 }
 
 // The current task, if it is a member and these programs are the ones to judge it.
@@ -140,7 +159,9 @@ static __always_inline struct member *current_member(void)
 	struct progress *phase;
 	__u32 last;
 
-	if (!member || (last = member->generation) == generation)
+	if (!member || is_stale(member, bpf_get_current_task_btf()->start_time))
+		return NULL;
+	if ((last = member->generation) == generation)
 		return member;
 	if (last > generation || !(phase = own_phase()) || !phase->armed)
 		return NULL;

@@ -15,7 +15,7 @@ import (
 
 type TasksIdentifyRequest struct {
 	_    structs.HostLayout
-	Fd   uint64
+	Fd   int64
 	File TasksProtectedFile
 }
 
@@ -49,6 +49,7 @@ type TasksProgress struct {
 	Armed      uint32
 	Superseded uint32
 	Hooks      uint32
+	Lapsed     uint32
 }
 
 type TasksProtectedFile struct {
@@ -83,7 +84,7 @@ type TasksSandbox struct {
 	ObstaclePid   uint32
 	Spared        uint32
 	RootGiven     uint32
-	Reserved      uint32
+	Tally         uint32
 }
 
 type TasksSandboxRequest struct {
@@ -96,10 +97,11 @@ type TasksSandboxRequest struct {
 type TasksSandboxState uint32
 
 const (
-	TasksSandboxStateSANDBOX_CHECKING TasksSandboxState = 0
-	TasksSandboxStateSANDBOX_SEEDING  TasksSandboxState = 1
-	TasksSandboxStateSANDBOX_ACTIVE   TasksSandboxState = 2
-	TasksSandboxStateSANDBOX_LEAVING  TasksSandboxState = 3
+	TasksSandboxStateSANDBOX_CHECKING  TasksSandboxState = 0
+	TasksSandboxStateSANDBOX_SEEDING   TasksSandboxState = 1
+	TasksSandboxStateSANDBOX_RESEEDING TasksSandboxState = 2
+	TasksSandboxStateSANDBOX_ACTIVE    TasksSandboxState = 3
+	TasksSandboxStateSANDBOX_LEAVING   TasksSandboxState = 4
 )
 
 type TasksScopeKind uint32
@@ -120,6 +122,7 @@ const (
 	TasksMapLimits                 = "limits"
 	TasksMapMembers                = "members"
 	TasksMapPhase                  = "phase"
+	TasksMapPopulation             = "population"
 	TasksMapProtected              = "protected"
 	TasksMapSandboxes              = "sandboxes"
 	TasksMapScopes                 = "scopes"
@@ -171,6 +174,7 @@ const (
 	TasksProgProcessExit           = "process_exit"
 	TasksProgPtraceAccessCheck     = "ptrace_access_check"
 	TasksProgPtraceTraceme         = "ptrace_traceme"
+	TasksProgRecount               = "recount"
 	TasksProgSbMount               = "sb_mount"
 	TasksProgSbPivotroot           = "sb_pivotroot"
 	TasksProgSbRemount             = "sb_remount"
@@ -289,6 +293,7 @@ type TasksProgramSpecs struct {
 	ProcessExit           *ebpf.ProgramSpec `ebpf:"process_exit"`
 	PtraceAccessCheck     *ebpf.ProgramSpec `ebpf:"ptrace_access_check"`
 	PtraceTraceme         *ebpf.ProgramSpec `ebpf:"ptrace_traceme"`
+	Recount               *ebpf.ProgramSpec `ebpf:"recount"`
 	SbMount               *ebpf.ProgramSpec `ebpf:"sb_mount"`
 	SbPivotroot           *ebpf.ProgramSpec `ebpf:"sb_pivotroot"`
 	SbRemount             *ebpf.ProgramSpec `ebpf:"sb_remount"`
@@ -321,6 +326,7 @@ type TasksMapSpecs struct {
 	Limits     *ebpf.MapSpec `ebpf:"limits"`
 	Members    *ebpf.MapSpec `ebpf:"members"`
 	Phase      *ebpf.MapSpec `ebpf:"phase"`
+	Population *ebpf.MapSpec `ebpf:"population"`
 	Protected  *ebpf.MapSpec `ebpf:"protected"`
 	Sandboxes  *ebpf.MapSpec `ebpf:"sandboxes"`
 	Scopes     *ebpf.MapSpec `ebpf:"scopes"`
@@ -370,6 +376,7 @@ type TasksMaps struct {
 	Limits     *ebpf.Map `ebpf:"limits"`
 	Members    *ebpf.Map `ebpf:"members"`
 	Phase      *ebpf.Map `ebpf:"phase"`
+	Population *ebpf.Map `ebpf:"population"`
 	Protected  *ebpf.Map `ebpf:"protected"`
 	Sandboxes  *ebpf.Map `ebpf:"sandboxes"`
 	Scopes     *ebpf.Map `ebpf:"scopes"`
@@ -386,6 +393,7 @@ func (m *TasksMaps) Close() error {
 		m.Limits,
 		m.Members,
 		m.Phase,
+		m.Population,
 		m.Protected,
 		m.Sandboxes,
 		m.Scopes,
@@ -459,6 +467,7 @@ type TasksPrograms struct {
 	ProcessExit           *ebpf.Program `ebpf:"process_exit"`
 	PtraceAccessCheck     *ebpf.Program `ebpf:"ptrace_access_check"`
 	PtraceTraceme         *ebpf.Program `ebpf:"ptrace_traceme"`
+	Recount               *ebpf.Program `ebpf:"recount"`
 	SbMount               *ebpf.Program `ebpf:"sb_mount"`
 	SbPivotroot           *ebpf.Program `ebpf:"sb_pivotroot"`
 	SbRemount             *ebpf.Program `ebpf:"sb_remount"`
@@ -528,6 +537,7 @@ func (p *TasksPrograms) Close() error {
 		p.ProcessExit,
 		p.PtraceAccessCheck,
 		p.PtraceTraceme,
+		p.Recount,
 		p.SbMount,
 		p.SbPivotroot,
 		p.SbRemount,

@@ -12,6 +12,9 @@ import (
 	"github.com/palisade-sandbox/palisade/enforcer"
 )
 
+// maxTasks is the room that a pinned Enforcer has for tasks.
+const maxTasks = 512
+
 // pinned is an Enforcer that a test restarts.
 type pinned struct {
 	*enforcer.Enforcer
@@ -33,7 +36,7 @@ func newPinned(t *testing.T) *pinned {
 func (p *pinned) open() {
 	p.t.Helper()
 	var err error
-	p.Enforcer, err = enforcer.New(enforcer.Options{PinDir: p.dir, MaxTasks: 1024})
+	p.Enforcer, err = enforcer.New(enforcer.Options{PinDir: p.dir, MaxTasks: maxTasks})
 	must(p.t, err)
 }
 
@@ -70,7 +73,6 @@ func TestNotesAndNumbersOutliveTheEnforcer(t *testing.T) {
 	removed, err := p.NewSandbox()
 	must(t, err)
 	must(t, removed.Remove())
-	epoch := p.Epoch()
 
 	must(t, os.RemoveAll(p.dir))
 	p.expectFault("missing")
@@ -86,15 +88,15 @@ func TestNotesAndNumbersOutliveTheEnforcer(t *testing.T) {
 	if _, err := p.Note("gone"); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("a deleted note: %v", err)
 	}
-	if all := p.Sandboxes(); len(all) != 1 || all[0].Number() != kept.Number() || p.Epoch() != epoch || p.Upgraded() {
-		t.Errorf("adopted %d sandboxes, in epoch %s after %s; upgraded: %v", len(all), p.Epoch(), epoch, p.Upgraded())
+	if all := p.Sandboxes(); len(all) != 1 || all[0].Number() != kept.Number() || p.Upgraded() {
+		t.Errorf("adopted %d sandboxes; upgraded: %v", len(all), p.Upgraded())
 	}
 	if next, err := p.NewSandbox(); err != nil || next.Number() <= removed.Number() {
 		t.Errorf("a number was used again: %v", err)
 	}
 
 	must(t, p.Unload())
-	if p.open(); p.Epoch() == epoch || len(p.Sandboxes()) != 0 {
+	if p.open(); len(p.Sandboxes()) != 0 {
 		t.Error("something outlived Unload")
 	}
 }

@@ -135,21 +135,11 @@ func TestRestartsUpgradesAndRepairs(t *testing.T) {
 		t.Errorf("denials, writes, execs and all records number %v, want %v", got, want)
 	}
 
-	// With no Enforcer to hold it, a hook goes with its pin. A child that is born meanwhile is found.
-	forker := startWorker(t, cgroup, "forks")
-	must(t, p.Close())
-	for _, hook := range []string{"task_alloc", "task_newtask", "file_open"} {
-		id, _ := p.program(hook)
-		must(t, os.Remove(p.hooks(hook)[0]))
-		eventually(t, hook+" has gone", func() bool { return !isLoaded(id) })
-	}
-	forker.ask("s")
-	p.open()
-	p.expectFault("hooks")
+	p.checkMissingHooks(cgroup)
+	p.checkInterruptedMending(cgroup)
+	p.checkMissingRing(cgroup, secret)
+	p.checkCrowding()
 	s = p.Sandboxes()[0]
-	expectProcesses(t, s, 9)
-	forker.ask("k")
-	forker.finish()
 
 	dir, err := os.Open(cgroup)
 	must(t, err)
@@ -175,8 +165,8 @@ func TestRestartsUpgradesAndRepairs(t *testing.T) {
 			t.Errorf("%s still has %d entries", name, n)
 		}
 	}
-	if got, want := p.entries("tasks/maps/protected"), strings.Count(guarded, "/"); got != want {
-		t.Errorf("%d files are protected, want the %d on the way to %s", got, want, guarded)
+	if got, want := p.entries("tasks/maps/protected"), strings.Count(guarded, "/")+1; got != want {
+		t.Errorf("%d files are protected, want %d: the mount namespace, and those on the way to %s", got, want, guarded)
 	}
 }
 

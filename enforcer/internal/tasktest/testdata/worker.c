@@ -131,8 +131,26 @@ static void *exec_again(void *unused)
 	err(execv(args[0], args), "exec");
 }
 
+static void *idle(void *unused)
+{
+	pause();
+	return NULL;
+}
+
+// Starts threads until one is refused.
+static void fill_with_threads(void)
+{
+	pthread_attr_t small;
+	pthread_t thread;
+
+	pthread_attr_init(&small);
+	pthread_attr_setstacksize(&small, 128 << 10);
+	while (!pthread_create(&thread, &small, idle, NULL))
+		;
+}
+
 // forks: obeys letters, and answers with its number of children. f has four threads race to fork eight each, s forks
-// eight, k kills them all, and x has a thread start the program again.
+// eight, k kills them all, t starts all the threads that it can, and x has a thread start the program again.
 static int forks(void)
 {
 	pthread_t threads[4];
@@ -141,6 +159,8 @@ static int forks(void)
 	for (puts("ready"); read(0, &letter, 1) == 1; printf("%d\n", born)) {
 		if (letter == 'x')
 			pthread_join(start(exec_again), NULL);
+		if (letter == 't')
+			fill_with_threads();
 		if (letter == 's')
 			fork_eight(NULL);
 		for (int i = 0; letter == 'f' && i < 4; i++)
