@@ -115,7 +115,7 @@ func TestAProcessKeepsItsCgroupAndSparesItsNeighbours(t *testing.T) {
 	w, home := r.byPID(pid), path.Join(r.path, "shared")
 	r.must(w.Freeze(t.Context()))
 	r.expectStill()
-	if now, err := cgroup.PathOf(pid); path.Dir(now) != home || !w.Contains(pid) {
+	if now, err := cgroup.PathOf(pid); path.Dir(now) != home || !InAny(pid, []*Workload{w}) {
 		t.Errorf("frozen in %s (%v), outside the limits of %s", now, err, home)
 	}
 	r.must(w.Thaw())

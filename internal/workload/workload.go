@@ -150,11 +150,8 @@ func (w *Workload) covers(other *Workload) bool {
 	return w.inGroup(other.record.Cgroup) && !other.Removed()
 }
 
-// Contains reports whether a process is in the cgroup, descends from the process
-// or is frozen with them. It doesn't ask for the kernel's members.
-func (w *Workload) Contains(pid int) bool { return InAny(pid, []*Workload{w}) }
-
-// InAny reports whether one of workloads contains a process.
+// InAny reports whether a process is in the cgroup of one of workloads, descends from its
+// process or is frozen with them. It doesn't ask for the kernel's members.
 func InAny(pid int, workloads []*Workload) bool {
 	p, err := readProcess(pid)
 	if err != nil {

@@ -81,7 +81,7 @@ func TestASuccessorInheritsNothing(t *testing.T) {
 	earlierProcess.Start--
 	earlierBoot.Boot = "another"
 	for _, w := range []*Workload{first, r.restart(first.Record()), r.restart(earlierProcess), r.restart(earlierBoot)} {
-		if r.alive(w) || w.Contains(pid) || w.Overlaps(successor) || w.Leader() != 0 || w.Removed() != (w.Record().PID == 0) {
+		if r.alive(w) || InAny(pid, []*Workload{w}) || w.Overlaps(successor) || w.Leader() != 0 || w.Removed() != (w.Record().PID == 0) {
 			t.Errorf("%+v is taken for its successor", w.Record())
 		}
 		r.must(w.Freeze(t.Context()))
@@ -109,14 +109,14 @@ func TestOrphansThatWereSeenOutliveTheirFounder(t *testing.T) {
 	r.await("the child is seen", func() bool { return r.alive(w) && len(w.family.known) == 2 })
 	r.must(syscall.Kill(founder, syscall.SIGKILL))
 	r.awaitCount("w", 1)
-	if !r.alive(w) || !w.Contains(orphan) {
+	if !r.alive(w) || !InAny(orphan, []*Workload{w}) {
 		t.Error("the orphan was forgotten")
 	}
 	r.must(syscall.Kill(orphan, syscall.SIGKILL))
 	r.await("the workload ends", func() bool { return !r.alive(w) })
 }
 
-func TestOverlapsAndContains(t *testing.T) {
+func TestOverlapsAndInAny(t *testing.T) {
 	r := newRig(t)
 	parent, other := r.shell("a/inner", "sleep 600 & wait"), r.shell("ab", "exec sleep 600")
 	child := slices.DeleteFunc(r.awaitCount("a", 2), func(pid int) bool { return pid == parent })[0]
@@ -128,7 +128,7 @@ func TestOverlapsAndContains(t *testing.T) {
 				t.Errorf("%+v and %+v: want overlap %t", a.Record(), b.Record(), want)
 			}
 		}
-		if !a.Contains(child) || a.Contains(other) || a.Contains(os.Getpid()) || a.Contains(0) {
+		if !InAny(child, []*Workload{a}) || InAny(other, []*Workload{a}) || InAny(os.Getpid(), []*Workload{a}) || InAny(0, []*Workload{a}) {
 			t.Errorf("%+v holds the wrong processes", a.Record())
 		}
 	}
