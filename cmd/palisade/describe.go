@@ -50,13 +50,18 @@ func describeGrant(g *api.Grant) string {
 	return fmt.Sprintf("%s: %s until %s", g.GetId(), what, clock(g.GetExpires().AsTime()))
 }
 
+// controlRows gives a reason once, as several controls tend to share a long one.
 func controlRows(manifest *api.Manifest) (rows [][]string) {
+	firstWith := map[string]string{}
 	for _, c := range manifest.GetControls() {
 		state := enumWord(c.State, "CONTROL_STATE_")
 		if c.Where == api.Source_SOURCE_GUEST {
 			state += " in the guest"
 		}
-		if c.Reason != "" {
+		if first, said := firstWith[c.Reason]; said {
+			state += ": see " + first
+		} else if c.Reason != "" {
+			firstWith[c.Reason] = c.Name
 			state += ": " + c.Reason
 		}
 		rows = append(rows, []string{"  " + c.Name, state})

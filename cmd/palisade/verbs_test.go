@@ -128,6 +128,7 @@ func TestVerbsDescribeTheAnswer(t *testing.T) {
 		Sandbox: &api.Sandbox{Id: "a", PolicyName: "web", PolicyVersion: "v2", Labels: map[string]string{"k": "\u202ev"}},
 		Manifest: &api.Manifest{Boundary: "process", Controls: []*api.Control{
 			{Name: "egress", State: api.ControlState_CONTROL_STATE_UNAVAILABLE, Reason: "it has no link"},
+			{Name: "ingress", State: api.ControlState_CONTROL_STATE_UNAVAILABLE, Reason: "it has no link"},
 		}},
 		Started: timestamppb.Now(), Frozen: true, Isolated: true, GuestPolicyVersion: "v1", Grants: []*api.Grant{grant}, Totals: &api.Totals{Denied: 41},
 		Budgets: []*api.Budget{{Name: "duration", Limit: uint64(time.Hour), Used: uint64(time.Hour), Breached: true}},
@@ -139,7 +140,7 @@ func TestVerbsDescribeTheAnswer(t *testing.T) {
 		stdout   []string
 	}{
 		{"attach --id a --policy web --pid 7", &api.AttachResponse{Sandbox: status, Warnings: []string{"mind\x1b"}}, `warning: mind\x1b`,
-			[]string{"attached a: policy web, version v2", "egress unavailable: it has no link"}},
+			[]string{"attached a: policy web, version v2", "egress unavailable: it has no link ingress unavailable: see egress"}},
 		{"ps", &api.ListResponse{Sandboxes: []*api.SandboxStatus{status}, Holds: []*api.Hold{hold}}, "",
 			[]string{"a web process frozen,isolated,breached,stale", `41 k=\u202ev`, "freeze k=v"}},
 		{"ps -o json", nil, "", []string{`"sandboxes": []`}},

@@ -41,7 +41,7 @@ func (s *sandbox) manifest() *api.Manifest {
 	}
 	audited := r.policy.Section("egress").Audited
 	if dns, cause := add("dns", host, true, audited, r.NoLink), text(&s.noRelay); cause != "" && dns.GetReason() == "" {
-		dns.State, dns.Reason = api.ControlState_CONTROL_STATE_DEGRADED, "queries over TCP are refused: "+cause
+		dns.State, dns.Reason = api.ControlState_CONTROL_STATE_DEGRADED, cause
 	}
 	add("inspect", host, s.inspects.Load(), audited, r.NoLink)
 	for _, key := range limitKeys {
