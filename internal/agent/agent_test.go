@@ -67,6 +67,21 @@ func TestUnenforcedNamesOutermostKeys(t *testing.T) {
 	}
 }
 
+func TestTapsWithoutAVMAreNoticed(t *testing.T) {
+	var tap, veth link
+	tap.Place.Kind, veth.Place.Kind = "tuntap", "veth"
+	for r, want := range map[*record]bool{
+		{Boundary: "process", Links: []link{tap}}:         true,
+		{Boundary: "microvm", Links: []link{tap}}:         false,
+		{Boundary: "container", Links: []link{tap, veth}}: false,
+		{Boundary: "process"}:                             false,
+	} {
+		if r.hasTapsWithoutVM() != want {
+			t.Errorf("a %s with %d links: want %t", r.Boundary, len(r.Links), want)
+		}
+	}
+}
+
 func TestRiskServedByEachClass(t *testing.T) {
 	for class, served := range map[string]string{
 		"process": "low", "emulated-vm": "low medium", "microvm": "low medium", "microvm-unsafe-dma": "low", "unheard-of": "low",

@@ -3,6 +3,7 @@ package agent
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -111,6 +112,11 @@ func (r *record) identity() *api.Sandbox {
 
 func (r *record) isVM() bool {
 	return r.Boundary == "emulated-vm" || strings.HasPrefix(r.Boundary, "microvm")
+}
+
+// hasTapsWithoutVM reports whether its links are all taps, although it isn't known to be a VM.
+func (r *record) hasTapsWithoutVM() bool {
+	return !r.isVM() && len(r.Links) > 0 && !slices.ContainsFunc(r.Links, func(l link) bool { return l.Place.Kind == "veth" })
 }
 
 // onHost reports whether this kernel's task programs confine it.

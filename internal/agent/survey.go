@@ -213,6 +213,9 @@ func (a *Agent) findLinks(f *surveyed, request *api.AttachRequest) error {
 	if ns == nil {
 		return nil
 	}
+	if leader != 0 && r.hasTapsWithoutVM() {
+		f.warnings = append(f.warnings, "no known VMM leads those processes: the rules hold for what is behind the tap, and not for their own sockets")
+	}
 	if r.Resolvers, err = a.chooseResolvers(ns, request.GetDns()); err != nil {
 		return err
 	}
