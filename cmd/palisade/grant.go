@@ -33,8 +33,8 @@ It prints the grant's ID, which revoke takes.`,
 	addOnceFlag(cmd, &grant.Protocol, "protocol", "by `tcp|udp|icmp` (default tcp)")
 	flags.BoolVar(&grant.Private, "private", false, "even if its address is private")
 	addOnceFlag(cmd, &grant.Limit, "limit", "raise the limit `K=V`, as under a policy's limits")
-	duration := flags.Duration("for", 0, "end the grant after this `DURATION` (required)")
-	addOnceFlag(cmd, &grant.Reason, "reason", "record `TEXT` as the reason (required)")
+	duration := flags.Duration("for", 0, "end the grant after this `DURATION`, such as 15m or 48h (required)")
+	addReasonFlag(cmd, &grant.Reason)
 	format := addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := checkGrant(grant, *duration); err != nil {

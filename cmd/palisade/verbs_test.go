@@ -99,6 +99,7 @@ func TestMistakesReachNoAgent(t *testing.T) {
 		"freeze --label k=v --label k=w": "twice", "release a --hold": "unknown flag", "ps -o yaml": "text or json",
 		grant: "one of", grant + "--host h --cidr c --port 1": "one of", grant + "--host h": "--port", grant + "--limit k=1 --port 1": "don't go with",
 		grant + "--host h --host i --port 1": "only once", "grant a --host h --port 1 --reason r": "--for", "grant a --host h --port 1 --for 1m": "--reason",
+		"stop a --reason \xff": "isn't UTF-8", "grant a --reason \xff": "isn't UTF-8",
 		"events --state-dir . --since soon": "duration", "events --state-dir . --summary --follow": "doesn't go with",
 	} {
 		if code, stdout, stderr := palisade(t, strings.Fields(line)...); code != 1 || stdout != "" || !strings.Contains(stderr, want) {

@@ -21,7 +21,7 @@ type motive struct {
 // motiveOf returns who makes a call, and the reason that they gave.
 func motiveOf(ctx context.Context, reason string) (motive, error) {
 	if len(reason) > maxReasonBytes || !isPlainText(reason) {
-		return motive{}, invalid(fmt.Errorf("the reason must be one line of at most %d bytes", maxReasonBytes))
+		return motive{}, invalid(fmt.Errorf("the reason must be one line of at most %d bytes, without control characters", maxReasonBytes))
 	}
 	return motive{caller: control.Caller(ctx), reason: reason}, nil
 }

@@ -36,5 +36,5 @@ func unavailable(err error) error { return coded(connect.CodeUnavailable, err) }
 func internal(err error) error { return coded(connect.CodeInternal, err) }
 
 func notFound(id string) error {
-	return coded(connect.CodeNotFound, fmt.Errorf("no sandbox has the ID %.128q; 'palisade ps' lists them", id))
+	return coded(connect.CodeNotFound, fmt.Errorf("no sandbox has the ID %.128q; 'palisade ps' lists them, and 'palisade events' tells of those that ended", id))
 }
