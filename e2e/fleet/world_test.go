@@ -20,7 +20,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	lab.Main(m, lab.WithBinaries("palisade", "examples/orchestrator"), lab.OnlyNatively())
+	lab.Main(m, lab.WithBinaries("palisade", "palisade-guest", "examples/orchestrator"), lab.OnlyNatively())
 }
 
 // The server echoes TCP on the first three ports, and counts UDP on the last.

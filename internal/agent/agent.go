@@ -27,6 +27,9 @@ import (
 // DefaultStateDir is where the daemon keeps its spool, holds and pins.
 const DefaultStateDir = "/var/lib/palisade"
 
+// runtimeDir is where the socket is, unless it was moved.
+const runtimeDir = "/run/palisade"
+
 // privateSpoolBytes bounds a private agent's spool, as its directory is often in memory.
 const privateSpoolBytes = 256 << 20
 

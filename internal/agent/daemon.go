@@ -77,7 +77,11 @@ func (a *Agent) publish(daemon Daemon) (*control.Server, *export, error) {
 	// A workload that replaced the socket could pose as the agent.
 	socket, err := filepath.Abs(daemon.Socket)
 	if err == nil {
-		err = errors.Join(a.enforcer.Protect(socket), a.holds.publish(socket))
+		protected := socket
+		if filepath.Dir(socket) == runtimeDir {
+			protected = runtimeDir // any other directory may be shared with workloads
+		}
+		err = errors.Join(a.enforcer.Protect(protected), a.holds.publish(socket))
 	}
 	if err != nil {
 		return nil, nil, errors.Join(err, server.Close())

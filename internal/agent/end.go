@@ -73,8 +73,8 @@ func (s *sandbox) finish(ctx context.Context, request *api.FinishRequest) error 
 			s.reportGuestFault(failure)
 		}
 		// The guest's stream would take the end of its VM for a fault.
-		err := s.store(func(r *record) { r.Ending = cmp.Or(r.Ending, r.naturalEnd()) })
-		if err = errors.Join(err, s.kill()); err != nil {
+		err := s.store(func(r *record) { r.Ending, r.Finished = cmp.Or(r.Ending, r.naturalEnd()), true })
+		if err != nil {
 			return err
 		}
 		return s.end(&api.Ended{ExitCode: &code})
@@ -126,6 +126,9 @@ func (s *sandbox) sendEnd(ended *api.Ended) error {
 	} else {
 		err = errors.Join(s.kernel.CloseLinks(), s.clearOut())
 	}
+	if g := s.guest.Load(); g != nil && !g.drained.Load() && ended.GetCause() == api.EndCause_END_CAUSE_EXITED && !s.now().Finished && s.now().NoLSM == "" {
+		s.reportGuestFault("the VM ended before its sensor's final counts arrived, so its last events may be missing")
+	}
 	if err = errors.Join(err, s.disconnect()); err != nil {
 		return err
 	}
@@ -142,10 +145,10 @@ func (s *sandbox) sendEnd(ended *api.Ended) error {
 	return nil
 }
 
-// clearOut leaves the cgroup as it was found, for whoever uses it next.
+// clearOut kills what is left, and leaves the cgroup as it was found, for whoever uses it next.
 func (s *sandbox) clearOut() error {
-	if !s.now().Froze {
-		return nil
+	if r := s.now(); !r.Froze && !r.Finished && r.Launch == nil {
+		return nil // it was seen to be empty, and what has entered since is not its own
 	}
 	if err := s.kill(); err != nil {
 		return err

@@ -28,6 +28,8 @@ type guest struct {
 	turn chan struct{}
 	// inForce is what it last confirmed.
 	inForce atomic.Pointer[guestRules]
+	// drained is set once its final counts have arrived.
+	drained atomic.Bool
 }
 
 type guestRules struct {
@@ -46,6 +48,9 @@ func (s *sandbox) dialGuest() *guest {
 	g.Guest = vmm.DialGuest(s.now().Guest, vmm.GuestOptions{
 		After: stream.GuestOffset(),
 		OnHello: func(info vmm.GuestInfo) {
+			if info.Tag != s.now().policy.Tag() {
+				g.inForce.Store(nil)
+			}
 			stream.SetUsers(info.Users)
 			stream.SyncGuestClock(info.Clock.UnixNano())
 		},
@@ -53,6 +58,7 @@ func (s *sandbox) dialGuest() *guest {
 		Commit:  s.agent.commit,
 		OnCounts: func(generated, dropped uint64, final bool) {
 			s.report.account(api.Source_SOURCE_GUEST, generated, dropped, final)
+			g.drained.Store(final)
 		},
 		OnFault: func(err error) {
 			if r := s.now(); r.Stopped == "" && r.Ending == 0 {
@@ -119,11 +125,20 @@ func (s *sandbox) awaitGuest(ctx context.Context) (warnings []string, err error)
 	return warnings, nil
 }
 
-// tendGuest brings a guest that has fallen behind up to date, for the sandbox's life.
+// tendGuest brings a guest that has fallen behind up to date, and reports one that is silent, for the sandbox's life.
 func (s *sandbox) tendGuest() {
+	// Silence is counted in rounds, so that time for which this process was suspended doesn't count.
+	var heard time.Time
+	var silence time.Duration
 	for sleep(s.life, guestRetry) {
-		if r := s.now(); r.Frozen || r.Stopped != "" || r.Ending != 0 {
+		g := s.guest.Load()
+		if r := s.now(); g == nil || r.Frozen || r.Stopped != "" || r.Ending != 0 {
 			continue
+		}
+		if last := g.LastHeard(); last != heard || g.drained.Load() || s.now().NoLSM != "" {
+			heard, silence = last, 0
+		} else if silence += guestRetry; silence == guestPatience {
+			s.reportGuestFault(fmt.Sprintf("the guest's sensor has been silent for %s", silence))
 		}
 		ctx, cancel := context.WithTimeout(s.life, guestPatience)
 		_, err := s.syncGuest(ctx)

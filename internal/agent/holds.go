@@ -87,6 +87,9 @@ func (h *holds) load(notes *enforcer.Enforcer, options Options) error {
 	source := h.file
 	if options.Private {
 		source = options.Socket + holdsSuffix
+		if _, err := os.Lstat(source); err != nil && filepath.Dir(source) == runtimeDir {
+			source = filepath.Join(DefaultStateDir, holdsName) // no agent has run since the boot
+		}
 	}
 	data, err := notes.Note(holdsNote)
 	h.unwritten.Store(err == nil)

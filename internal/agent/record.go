@@ -29,6 +29,8 @@ type record struct {
 	Attached bool `json:"attached"`
 	// Ending is set once its end has begun. A restart finishes that.
 	Ending api.EndCause `json:"ending,omitempty"`
+	// Finished is set if its launcher ended it.
+	Finished bool `json:"finished,omitempty"`
 
 	PID       uint32          `json:"pid,omitempty"`
 	Cgroup    string          `json:"cgroup,omitempty"`

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"context"
 	"fmt"
 	"time"
 
@@ -23,9 +22,6 @@ func (a *Agent) Reload(reason string) {
 	inParallel(a.sandboxes.all(), func(s *sandbox) error {
 		if !s.now().Attached {
 			return nil // its attach may wait long for a guest, and ends by following
-		}
-		if !s.now().Attached {
-			return nil // it may be waiting for a guest, and follows its policy when it is done
 		}
 		return s.locked(func() error { s.follow(reason); return nil })
 	})
@@ -90,7 +86,7 @@ func (s *sandbox) follow(reason string) {
 		s.warn(warning)
 	}
 	if err == nil && r.Guest != "" && !r.Frozen {
-		go func() { _, _ = s.syncGuest(context.Background()) }() // tendGuest reports a failure
+		go func() { _, _ = s.awaitGuest(s.life) }() // tendGuest reports a failure
 	}
 }
 

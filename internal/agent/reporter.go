@@ -5,6 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/internal/denials"
 	"github.com/palisade-sandbox/palisade/policies"
@@ -13,6 +15,12 @@ import (
 
 // maxEarlyEvents is how many events may wait for the start event. Any more are reported as lost.
 const maxEarlyEvents = 4096
+
+// A guest's early events are still unchecked. They are bounded by size too, and take at most half of the places.
+const (
+	maxEarlyGuestBytes = 2 << 20
+	earlyOverhead      = 2 * maxEarlyGuestBytes / maxEarlyEvents
+)
 
 // reporter is a sandbox's way into the spool. It keeps the start event first,
 // although rules hold and a guest talks before the manifest is known, and it
@@ -29,6 +37,7 @@ type reporter struct {
 	mu          sync.Mutex
 	started     bool
 	early       []func()
+	earlyBytes  int // from the guest
 	denials     denials.Counter
 	forkRefused time.Time
 	changed     time.Time // of the last change
@@ -165,7 +174,15 @@ func (r *reporter) afterStart(report func()) {
 
 func (r *reporter) fromHost(event *api.Event) { r.afterStart(func() { r.stream.Host(event) }) }
 
-func (r *reporter) fromGuest(event *api.Event) { r.afterStart(func() { r.stream.Guest(event) }) }
+func (r *reporter) fromGuest(event *api.Event) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.started {
+		r.stream.Guest(event)
+	} else if r.earlyBytes += proto.Size(event) + earlyOverhead; r.earlyBytes <= maxEarlyGuestBytes {
+		r.early = append(r.early, func() { r.stream.Guest(event) })
+	}
+}
 
 func (r *reporter) account(source api.Source, generated, dropped uint64, final bool) {
 	r.afterStart(func() { r.stream.Account(source, generated, dropped, final) })

@@ -138,7 +138,7 @@ func (s *sandbox) change(edit func(*record)) (warnings []string, err error) {
 		next.ProcessLimitSet = time.Now()
 	}
 	// A limit with another value is armed again, however briefly it has that value.
-	next.Breached = maps.Clone(old.Breached)
+	next.Breached = maps.Clone(next.Breached)
 	maps.DeleteFunc(next.Breached, func(key string, answered uint64) bool { return answered != next.limit(key, next.Grants) })
 	rules, warnings, err := s.compile(&next)
 	if err != nil {

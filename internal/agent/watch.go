@@ -75,9 +75,17 @@ func (s *sandbox) catchUp() (err error) {
 	var rejoined bool
 	if s.wiring.missing {
 		err = s.reconnect()
-		rejoined = err == nil
-	} else if s.addressesChanged.Swap(false) {
-		s.closeAddresses(nil)
+		if rejoined = err == nil; rejoined {
+			s.degraded.Store(nil)
+		} else {
+			s.degraded.Store(new(err.Error()))
+		}
+	} else if s.addressesChanged.Swap(false) || s.wiring.unread != nil {
+		s.closeAddresses()
+	}
+	if s.now().Frozen && !s.unrestrained && s.workload.Thawed() {
+		s.report.finding(api.FindingKind_FINDING_KIND_TAMPERING, "it was running although it should be frozen, and is frozen again")
+		s.unrestrained = true
 	}
 	if s.unrestrained {
 		err = errors.Join(err, s.restrain())

@@ -17,8 +17,10 @@ type wiring struct {
 	missing bool
 	relays  []*resolver.Relay
 	// own holds, for each link, the addresses of the host on its side. It is nil until they are known.
-	own   [][]netip.Prefix
-	stops []func()
+	own [][]netip.Prefix
+	// unread is why those are out of date, if they are.
+	unread error
+	stops  []func()
 }
 
 func (w *wiring) close() (err error) {
@@ -42,10 +44,10 @@ func (s *sandbox) watchAddresses(links []table.Link) error {
 			}
 			defer s.agent.calls.RUnlock()
 			_ = s.locked(func() error {
-				if err == nil {
+				if s.wiring.unread = err; err == nil {
 					owns[i] = own
 				}
-				s.closeAddresses(err)
+				s.closeAddresses()
 				return nil
 			})
 		})
@@ -59,7 +61,8 @@ func (s *sandbox) watchAddresses(links []table.Link) error {
 }
 
 // closeAddresses compiles the sandbox's rules again for the addresses around it, unless those could not be read.
-func (s *sandbox) closeAddresses(err error) {
+func (s *sandbox) closeAddresses() {
+	err := s.wiring.unread
 	if err == nil {
 		err = s.refresh()
 	}

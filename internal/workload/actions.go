@@ -42,6 +42,13 @@ func (w *Workload) Freeze(ctx context.Context) error {
 	})
 }
 
+// Thawed reports whether something else has undone Freeze. It doesn't ask for the kernel's members.
+func (w *Workload) Thawed() bool {
+	var thawed bool
+	_ = w.onGroup(func(g cgroup.Group) error { thawed = g.Thawed(); return nil })
+	return thawed || slices.ContainsFunc(w.pens.all(), cgroup.Group.Thawed)
+}
+
 // Thaw undoes Freeze.
 func (w *Workload) Thaw() error {
 	err := w.onGroup(func(g cgroup.Group) error { return g.SetFrozen(false) })

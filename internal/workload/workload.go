@@ -30,6 +30,8 @@ type Workload struct {
 	dir    string
 	heldMu sync.RWMutex
 	held   *os.File
+	// Once it is closed, the path is all that is known.
+	closed atomic.Bool
 
 	family  *family // nil for a cgroup
 	members atomic.Pointer[func() ([]int, error)]
@@ -72,7 +74,7 @@ func (w *Workload) groupState() (state cgroup.State, err error) {
 
 // inGroup reports whether a path within the hierarchy is in the workload's cgroup.
 func (w *Workload) inGroup(path string) bool {
-	return cgroup.Within(w.record.Cgroup, path) && !w.Removed()
+	return cgroup.Within(w.record.Cgroup, path) && (w.closed.Load() || !w.Removed())
 }
 
 // Removed reports whether the workload was given as a cgroup that is gone. One that is only empty can fill again.
@@ -176,6 +178,7 @@ func (w *Workload) Used() bool {
 
 // Close frees what the workload holds. Its processes stay as they are, frozen or not.
 func (w *Workload) Close() error {
+	w.closed.Store(true)
 	err := w.pens.removeEmpty()
 	w.heldMu.Lock()
 	defer w.heldMu.Unlock()
