@@ -80,7 +80,7 @@ struct record_header {
 struct counts {
 	__u64 generated;
 	__u64 dropped;
-	// The bytes that it has queued in the ring's reserve, before and after a mark in the ring, and its last place there.
+	// Bytes that it has queued in the ring's reserve, before and after a mark in the ring, and its last place.
 	__u64 earlier;
 	__u64 recent;
 	__u64 mark;
