@@ -90,6 +90,16 @@ func (n *networkPart) putLink(key bpf.NetworkLinkKey, entry *bpf.NetworkLinkEntr
 	return links.Update(key, entry, ebpf.UpdateLock)
 }
 
+// Links counts the links that the sandbox has. Repair notices one that has been deleted.
+func (s *Sandbox) Links() (count int) {
+	s.network.mu.Lock()
+	defer s.network.mu.Unlock()
+	if n := s.enforcer.network.part.Load(); n != nil {
+		_ = s.eachLink(n, func(*guardedLink) error { count++; return nil })
+	}
+	return count
+}
+
 // CloseLinks makes a sandbox's links drop everything from now on, and reports the end of each open flow.
 // They stay so, after Remove too, until they are deleted, taken over, released or unloaded.
 func (s *Sandbox) CloseLinks() error {

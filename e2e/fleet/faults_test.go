@@ -13,6 +13,7 @@ import (
 	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
 
+	"github.com/palisade-sandbox/palisade/e2e/daemon"
 	"github.com/palisade-sandbox/palisade/e2e/harness"
 	"github.com/palisade-sandbox/palisade/internal/statedir"
 )
@@ -60,12 +61,12 @@ func TestARemovedAttachmentIsReportedAndRepaired(t *testing.T) {
 	w.StartAgent()
 	unwatched.reaches(open)
 	holds(t, w.AwaitEvent("finding.tampering", "unwatched").Message, "was missing")
-	// A link that was deleted is no fault.
-	w.Do("stop", "unplugged")
-	for _, event := range w.Events("unplugged") {
-		if strings.HasPrefix(event.Metadata.EventCode, "finding.") {
-			t.Errorf("want no finding, got %s", event)
-		}
+	// A link that was deleted can't be repaired, and what replaces it is not guarded.
+	holds(t, w.AwaitEvent("finding.degraded", "unplugged").Message, "deleted")
+	holds(t, w.Do("inspect", "unplugged"), "degraded")
+	unplugged.Attach("base").Fails("deleted")
+	if tampering := daemon.WithCode(w.Events("unplugged"), "finding.tampering"); len(tampering) > 0 || strings.Contains(w.Do("inspect", "watched"), "degraded") {
+		t.Errorf("want neither tampering nor another sandbox degraded: %s", tampering)
 	}
 }
 

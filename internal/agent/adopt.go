@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/enforcer"
@@ -209,6 +210,9 @@ func (s *sandbox) reconnect() error {
 		return err
 	}
 	defer closeLinks(links)
+	if len(links) < len(s.now().Links) {
+		s.unplugged.CompareAndSwap(nil, new(time.Now()))
+	}
 	if err := errors.Join(s.wiring.close(), s.watchAddresses(links)); err != nil {
 		return err
 	}

@@ -68,7 +68,7 @@ func (s *sandbox) contest(request *api.AttachRequest) (response *api.AttachRespo
 		if closeLinks(links); err != nil {
 			return internal(err)
 		} else if len(links) < len(s.now().Links) {
-			return refused(fmt.Errorf("a link of sandbox %s has been deleted, and one made in its place is not guarded; detach the sandbox and attach it again", s.now().ID))
+			return refused(fmt.Errorf("sandbox %s exists, but %s", s.now().ID, linkDeleted))
 		}
 		response = &api.AttachResponse{Sandbox: s.status(), Cursor: s.now().Cursor}
 		return nil

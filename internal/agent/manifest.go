@@ -37,7 +37,9 @@ func (s *sandbox) manifest() *api.Manifest {
 	}
 	// These deny by default, whether or not the policy mentions them.
 	for _, name := range []string{"egress", "ingress", "anti-spoofing"} {
-		add(name, host, true, r.policy.Section(name).Audited, r.NoLink)
+		if control := add(name, host, true, r.policy.Section(name).Audited, r.NoLink); s.unplugged.Load() != nil {
+			control.State, control.Reason = api.ControlState_CONTROL_STATE_DEGRADED, linkDeleted
+		}
 	}
 	audited := r.policy.Section("egress").Audited
 	if dns, cause := add("dns", host, true, audited, r.NoLink), text(&s.noRelay); cause != "" && dns.GetReason() == "" {

@@ -45,6 +45,8 @@ type sandbox struct {
 	// closed holds the addresses that its rules count as private, beyond the private ranges.
 	closed atomic.Pointer[[]netip.Prefix]
 
+	// unplugged is when one of its links was first found to have been deleted.
+	unplugged atomic.Pointer[time.Time]
 	// addressesChanged is set when a sandbox with a public address has come or gone.
 	addressesChanged atomic.Bool
 

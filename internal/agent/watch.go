@@ -83,6 +83,9 @@ func (s *sandbox) catchUp() (err error) {
 	} else if s.addressesChanged.Swap(false) || s.wiring.unread != nil {
 		s.closeAddresses()
 	}
+	if !s.wiring.missing {
+		s.checkLinks()
+	}
 	if s.now().Frozen && !s.unrestrained && s.workload.Thawed() {
 		s.report.finding(api.FindingKind_FINDING_KIND_TAMPERING, "it was running although it should be frozen, and is frozen again")
 		s.unrestrained = true

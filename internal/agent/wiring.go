@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
+	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/internal/network"
 	"github.com/palisade-sandbox/palisade/internal/resolver"
 	"github.com/palisade-sandbox/palisade/internal/table"
@@ -18,6 +20,8 @@ type wiring struct {
 	relays  []*resolver.Relay
 	// own holds, for each link, the addresses of the host on its side. It is nil until they are known.
 	own [][]netip.Prefix
+	// reportedUnplugged is set once a deleted link has been reported.
+	reportedUnplugged bool
 	// unread is why those are out of date, if they are.
 	unread error
 	stops  []func()
@@ -123,6 +127,24 @@ func (s *sandbox) guard(links []table.Link) error {
 		}
 	}
 	return nil
+}
+
+const (
+	linkDeleted = "one of its links has been deleted, and one made in its place is not guarded; detach the sandbox and attach it again"
+	// unpluggedPatience is how long a sandbox may outlive a link unreported, as one that is being torn down does.
+	unpluggedPatience = 10 * time.Second
+)
+
+// checkLinks reports a sandbox that runs on after one of its links was deleted.
+func (s *sandbox) checkLinks() {
+	if s.kernel.Links() < len(s.now().Links) {
+		s.unplugged.CompareAndSwap(nil, new(time.Now()))
+	}
+	if since := s.unplugged.Load(); since != nil && time.Since(*since) > unpluggedPatience && !s.wiring.reportedUnplugged {
+		s.wiring.reportedUnplugged = true
+		s.report.finding(api.FindingKind_FINDING_KIND_DEGRADED, linkDeleted)
+		s.warn(linkDeleted)
+	}
 }
 
 // relocate finds those of the record's links that still exist. The caller must close them.
