@@ -210,6 +210,8 @@ type PrepareResponse struct {
 	Dns []string `protobuf:"bytes,2,rep,name=dns,proto3" json:"dns,omitempty"`
 	// The host's own addresses, which count as private.
 	HostAddresses []string `protobuf:"bytes,3,rep,name=host_addresses,json=hostAddresses,proto3" json:"host_addresses,omitempty"`
+	// The PCI addresses of the devices that a VM would be given: granted, free and bound to VFIO.
+	Devices       []string `protobuf:"bytes,4,rep,name=devices,proto3" json:"devices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -265,6 +267,13 @@ func (x *PrepareResponse) GetHostAddresses() []string {
 	return nil
 }
 
+func (x *PrepareResponse) GetDevices() []string {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
+}
+
 // AttachRequest describes a sandbox. Set pid or cgroup. Paths and PIDs are the agent's.
 type AttachRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -279,16 +288,25 @@ type AttachRequest struct {
 	// The network namespace that links are named in; by default the agent's.
 	Netns string `protobuf:"bytes,6,opt,name=netns,proto3" json:"netns,omitempty"`
 	// By default, the other ends of the veths in the sandbox's own network namespace.
+	// A VM also gets every tap that its VMM holds.
 	Links []*LinkSpec `protobuf:"bytes,7,rep,name=links,proto3" json:"links,omitempty"`
 	// Resolvers' addresses; by default the agent's.
 	Dns []string `protobuf:"bytes,8,rep,name=dns,proto3" json:"dns,omitempty"`
-	// The socket of a VM's guest sensor. With it, files, exec and syscalls are enforced in the guest.
+	// The way to a VM's guest sensor, which enforces files, exec and syscalls: the socket of
+	// a virtio-serial port or a hybrid vsock, or vsock:CID. By default the VMM is asked.
 	Guest string `protobuf:"bytes,9,opt,name=guest,proto3" json:"guest,omitempty"`
 	// How long to wait for the guest; 3 minutes by default.
 	Wait                 *durationpb.Duration `protobuf:"bytes,10,opt,name=wait,proto3" json:"wait,omitempty"`
 	AcceptWeakerBoundary bool                 `protobuf:"varint,11,opt,name=accept_weaker_boundary,json=acceptWeakerBoundary,proto3" json:"accept_weaker_boundary,omitempty"`
 	// Set by palisade run.
-	Launch        *Launch `protobuf:"bytes,12,opt,name=launch,proto3" json:"launch,omitempty"`
+	Launch *Launch `protobuf:"bytes,12,opt,name=launch,proto3" json:"launch,omitempty"`
+	// Boot or resume the VM once the host's rules hold.
+	Start bool `protobuf:"varint,13,opt,name=start,proto3" json:"start,omitempty"`
+	// The sandbox, as Inspect gave it, whose snapshot this VM was restored from. Its budgets
+	// carry on, and its labels and links' addresses are the defaults. It implies start.
+	Resume *SandboxStatus `protobuf:"bytes,14,opt,name=resume,proto3" json:"resume,omitempty"`
+	// More files and directories that the VMM may open, such as where its snapshots go.
+	VmmPaths      []string `protobuf:"bytes,15,rep,name=vmm_paths,json=vmmPaths,proto3" json:"vmm_paths,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -403,6 +421,27 @@ func (x *AttachRequest) GetAcceptWeakerBoundary() bool {
 func (x *AttachRequest) GetLaunch() *Launch {
 	if x != nil {
 		return x.Launch
+	}
+	return nil
+}
+
+func (x *AttachRequest) GetStart() bool {
+	if x != nil {
+		return x.Start
+	}
+	return false
+}
+
+func (x *AttachRequest) GetResume() *SandboxStatus {
+	if x != nil {
+		return x.Resume
+	}
+	return nil
+}
+
+func (x *AttachRequest) GetVmmPaths() []string {
+	if x != nil {
+		return x.VmmPaths
 	}
 	return nil
 }
@@ -645,7 +684,11 @@ type SandboxStatus struct {
 	// Why the latest version of its policy is not in force.
 	PolicyError string `protobuf:"bytes,14,opt,name=policy_error,json=policyError,proto3" json:"policy_error,omitempty"`
 	// It was stopped, and is listed until its launcher finishes or, if it was still empty, its first process has been killed.
-	Stopped       bool `protobuf:"varint,15,opt,name=stopped,proto3" json:"stopped,omitempty"`
+	Stopped bool `protobuf:"varint,15,opt,name=stopped,proto3" json:"stopped,omitempty"`
+	// The agent found it by itself.
+	Discovered bool `protobuf:"varint,16,opt,name=discovered,proto3" json:"discovered,omitempty"`
+	// Its VM is paused, or has not booted.
+	Paused        bool `protobuf:"varint,17,opt,name=paused,proto3" json:"paused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -781,6 +824,20 @@ func (x *SandboxStatus) GetPolicyError() string {
 func (x *SandboxStatus) GetStopped() bool {
 	if x != nil {
 		return x.Stopped
+	}
+	return false
+}
+
+func (x *SandboxStatus) GetDiscovered() bool {
+	if x != nil {
+		return x.Discovered
+	}
+	return false
+}
+
+func (x *SandboxStatus) GetPaused() bool {
+	if x != nil {
+		return x.Paused
 	}
 	return false
 }
@@ -2264,11 +2321,12 @@ const file_api_control_proto_rawDesc = "" +
 	"\x0ePrepareRequest\x121\n" +
 	"\x06policy\x18\x01 \x01(\v2\x19.palisade.v1.PolicySourceR\x06policy\x12\x14\n" +
 	"\x05netns\x18\x02 \x01(\tR\x05netns\x12\x10\n" +
-	"\x03dns\x18\x03 \x03(\tR\x03dns\"b\n" +
+	"\x03dns\x18\x03 \x03(\tR\x03dns\"|\n" +
 	"\x0fPrepareResponse\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\fR\x06policy\x12\x10\n" +
 	"\x03dns\x18\x02 \x03(\tR\x03dns\x12%\n" +
-	"\x0ehost_addresses\x18\x03 \x03(\tR\rhostAddresses\"\xf4\x03\n" +
+	"\x0ehost_addresses\x18\x03 \x03(\tR\rhostAddresses\x12\x18\n" +
+	"\adevices\x18\x04 \x03(\tR\adevices\"\xdb\x04\n" +
 	"\rAttachRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x121\n" +
 	"\x06policy\x18\x02 \x01(\v2\x19.palisade.v1.PolicySourceR\x06policy\x12>\n" +
@@ -2282,7 +2340,10 @@ const file_api_control_proto_rawDesc = "" +
 	"\x04wait\x18\n" +
 	" \x01(\v2\x19.google.protobuf.DurationR\x04wait\x124\n" +
 	"\x16accept_weaker_boundary\x18\v \x01(\bR\x14acceptWeakerBoundary\x12+\n" +
-	"\x06launch\x18\f \x01(\v2\x13.palisade.v1.LaunchR\x06launch\x1a9\n" +
+	"\x06launch\x18\f \x01(\v2\x13.palisade.v1.LaunchR\x06launch\x12\x14\n" +
+	"\x05start\x18\r \x01(\bR\x05start\x122\n" +
+	"\x06resume\x18\x0e \x01(\v2\x1a.palisade.v1.SandboxStatusR\x06resume\x12\x1b\n" +
+	"\tvmm_paths\x18\x0f \x03(\tR\bvmmPaths\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"j\n" +
@@ -2301,7 +2362,7 @@ const file_api_control_proto_rawDesc = "" +
 	"\x0eAttachResponse\x124\n" +
 	"\asandbox\x18\x01 \x01(\v2\x1a.palisade.v1.SandboxStatusR\asandbox\x12\x1a\n" +
 	"\bwarnings\x18\x02 \x03(\tR\bwarnings\x12\x16\n" +
-	"\x06cursor\x18\x03 \x01(\x04R\x06cursor\"\xbc\x04\n" +
+	"\x06cursor\x18\x03 \x01(\x04R\x06cursor\"\xf4\x04\n" +
 	"\rSandboxStatus\x12.\n" +
 	"\asandbox\x18\x01 \x01(\v2\x14.palisade.v1.SandboxR\asandbox\x121\n" +
 	"\bmanifest\x18\x02 \x01(\v2\x15.palisade.v1.ManifestR\bmanifest\x124\n" +
@@ -2318,7 +2379,11 @@ const file_api_control_proto_rawDesc = "" +
 	"\x06totals\x18\f \x01(\v2\x13.palisade.v1.TotalsR\x06totals\x120\n" +
 	"\x14guest_policy_version\x18\r \x01(\tR\x12guestPolicyVersion\x12!\n" +
 	"\fpolicy_error\x18\x0e \x01(\tR\vpolicyError\x12\x18\n" +
-	"\astopped\x18\x0f \x01(\bR\astopped\"b\n" +
+	"\astopped\x18\x0f \x01(\bR\astopped\x12\x1e\n" +
+	"\n" +
+	"discovered\x18\x10 \x01(\bR\n" +
+	"discovered\x12\x16\n" +
+	"\x06paused\x18\x11 \x01(\bR\x06paused\"b\n" +
 	"\x06Budget\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x04R\x05limit\x12\x12\n" +
@@ -2510,71 +2575,72 @@ var file_api_control_proto_depIdxs = []int32{
 	5,  // 4: palisade.v1.AttachRequest.links:type_name -> palisade.v1.LinkSpec
 	37, // 5: palisade.v1.AttachRequest.wait:type_name -> google.protobuf.Duration
 	6,  // 6: palisade.v1.AttachRequest.launch:type_name -> palisade.v1.Launch
-	8,  // 7: palisade.v1.AttachResponse.sandbox:type_name -> palisade.v1.SandboxStatus
-	38, // 8: palisade.v1.SandboxStatus.sandbox:type_name -> palisade.v1.Sandbox
-	39, // 9: palisade.v1.SandboxStatus.manifest:type_name -> palisade.v1.Manifest
-	40, // 10: palisade.v1.SandboxStatus.started:type_name -> google.protobuf.Timestamp
-	5,  // 11: palisade.v1.SandboxStatus.links:type_name -> palisade.v1.LinkSpec
-	28, // 12: palisade.v1.SandboxStatus.grants:type_name -> palisade.v1.Grant
-	9,  // 13: palisade.v1.SandboxStatus.budgets:type_name -> palisade.v1.Budget
-	41, // 14: palisade.v1.SandboxStatus.totals:type_name -> palisade.v1.Totals
-	0,  // 15: palisade.v1.UpdateRequest.policy:type_name -> palisade.v1.PolicySource
-	34, // 16: palisade.v1.UpdateRequest.labels:type_name -> palisade.v1.UpdateRequest.LabelsEntry
-	8,  // 17: palisade.v1.UpdateResponse.sandbox:type_name -> palisade.v1.SandboxStatus
-	35, // 18: palisade.v1.Selector.labels:type_name -> palisade.v1.Selector.LabelsEntry
-	18, // 19: palisade.v1.ListRequest.selector:type_name -> palisade.v1.Selector
-	8,  // 20: palisade.v1.ListResponse.sandboxes:type_name -> palisade.v1.SandboxStatus
-	21, // 21: palisade.v1.ListResponse.holds:type_name -> palisade.v1.Hold
-	42, // 22: palisade.v1.Hold.action:type_name -> palisade.v1.ChangeKind
-	18, // 23: palisade.v1.Hold.selector:type_name -> palisade.v1.Selector
-	43, // 24: palisade.v1.Hold.caller:type_name -> palisade.v1.Caller
-	40, // 25: palisade.v1.Hold.since:type_name -> google.protobuf.Timestamp
-	8,  // 26: palisade.v1.InspectResponse.sandbox:type_name -> palisade.v1.SandboxStatus
-	36, // 27: palisade.v1.InspectResponse.resolved:type_name -> palisade.v1.InspectResponse.ResolvedEntry
-	18, // 28: palisade.v1.EventsRequest.selector:type_name -> palisade.v1.Selector
-	40, // 29: palisade.v1.EventsRequest.since:type_name -> google.protobuf.Timestamp
-	44, // 30: palisade.v1.EventsResponse.events:type_name -> palisade.v1.Event
-	18, // 31: palisade.v1.ActRequest.selector:type_name -> palisade.v1.Selector
-	21, // 32: palisade.v1.ActResponse.lifted:type_name -> palisade.v1.Hold
-	40, // 33: palisade.v1.Grant.expires:type_name -> google.protobuf.Timestamp
-	28, // 34: palisade.v1.GrantRequest.grant:type_name -> palisade.v1.Grant
-	37, // 35: palisade.v1.GrantRequest.duration:type_name -> google.protobuf.Duration
-	28, // 36: palisade.v1.GrantResponse.grant:type_name -> palisade.v1.Grant
-	2,  // 37: palisade.v1.Agent.Prepare:input_type -> palisade.v1.PrepareRequest
-	4,  // 38: palisade.v1.Agent.Attach:input_type -> palisade.v1.AttachRequest
-	10, // 39: palisade.v1.Agent.Update:input_type -> palisade.v1.UpdateRequest
-	12, // 40: palisade.v1.Agent.Detach:input_type -> palisade.v1.DetachRequest
-	14, // 41: palisade.v1.Agent.Finish:input_type -> palisade.v1.FinishRequest
-	16, // 42: palisade.v1.Agent.Unload:input_type -> palisade.v1.UnloadRequest
-	19, // 43: palisade.v1.Agent.List:input_type -> palisade.v1.ListRequest
-	22, // 44: palisade.v1.Agent.Inspect:input_type -> palisade.v1.InspectRequest
-	24, // 45: palisade.v1.Agent.Events:input_type -> palisade.v1.EventsRequest
-	26, // 46: palisade.v1.Agent.Stop:input_type -> palisade.v1.ActRequest
-	26, // 47: palisade.v1.Agent.Freeze:input_type -> palisade.v1.ActRequest
-	26, // 48: palisade.v1.Agent.Isolate:input_type -> palisade.v1.ActRequest
-	26, // 49: palisade.v1.Agent.Release:input_type -> palisade.v1.ActRequest
-	29, // 50: palisade.v1.Agent.Grant:input_type -> palisade.v1.GrantRequest
-	31, // 51: palisade.v1.Agent.Revoke:input_type -> palisade.v1.RevokeRequest
-	3,  // 52: palisade.v1.Agent.Prepare:output_type -> palisade.v1.PrepareResponse
-	7,  // 53: palisade.v1.Agent.Attach:output_type -> palisade.v1.AttachResponse
-	11, // 54: palisade.v1.Agent.Update:output_type -> palisade.v1.UpdateResponse
-	13, // 55: palisade.v1.Agent.Detach:output_type -> palisade.v1.DetachResponse
-	15, // 56: palisade.v1.Agent.Finish:output_type -> palisade.v1.FinishResponse
-	17, // 57: palisade.v1.Agent.Unload:output_type -> palisade.v1.UnloadResponse
-	20, // 58: palisade.v1.Agent.List:output_type -> palisade.v1.ListResponse
-	23, // 59: palisade.v1.Agent.Inspect:output_type -> palisade.v1.InspectResponse
-	25, // 60: palisade.v1.Agent.Events:output_type -> palisade.v1.EventsResponse
-	27, // 61: palisade.v1.Agent.Stop:output_type -> palisade.v1.ActResponse
-	27, // 62: palisade.v1.Agent.Freeze:output_type -> palisade.v1.ActResponse
-	27, // 63: palisade.v1.Agent.Isolate:output_type -> palisade.v1.ActResponse
-	27, // 64: palisade.v1.Agent.Release:output_type -> palisade.v1.ActResponse
-	30, // 65: palisade.v1.Agent.Grant:output_type -> palisade.v1.GrantResponse
-	32, // 66: palisade.v1.Agent.Revoke:output_type -> palisade.v1.RevokeResponse
-	52, // [52:67] is the sub-list for method output_type
-	37, // [37:52] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	8,  // 7: palisade.v1.AttachRequest.resume:type_name -> palisade.v1.SandboxStatus
+	8,  // 8: palisade.v1.AttachResponse.sandbox:type_name -> palisade.v1.SandboxStatus
+	38, // 9: palisade.v1.SandboxStatus.sandbox:type_name -> palisade.v1.Sandbox
+	39, // 10: palisade.v1.SandboxStatus.manifest:type_name -> palisade.v1.Manifest
+	40, // 11: palisade.v1.SandboxStatus.started:type_name -> google.protobuf.Timestamp
+	5,  // 12: palisade.v1.SandboxStatus.links:type_name -> palisade.v1.LinkSpec
+	28, // 13: palisade.v1.SandboxStatus.grants:type_name -> palisade.v1.Grant
+	9,  // 14: palisade.v1.SandboxStatus.budgets:type_name -> palisade.v1.Budget
+	41, // 15: palisade.v1.SandboxStatus.totals:type_name -> palisade.v1.Totals
+	0,  // 16: palisade.v1.UpdateRequest.policy:type_name -> palisade.v1.PolicySource
+	34, // 17: palisade.v1.UpdateRequest.labels:type_name -> palisade.v1.UpdateRequest.LabelsEntry
+	8,  // 18: palisade.v1.UpdateResponse.sandbox:type_name -> palisade.v1.SandboxStatus
+	35, // 19: palisade.v1.Selector.labels:type_name -> palisade.v1.Selector.LabelsEntry
+	18, // 20: palisade.v1.ListRequest.selector:type_name -> palisade.v1.Selector
+	8,  // 21: palisade.v1.ListResponse.sandboxes:type_name -> palisade.v1.SandboxStatus
+	21, // 22: palisade.v1.ListResponse.holds:type_name -> palisade.v1.Hold
+	42, // 23: palisade.v1.Hold.action:type_name -> palisade.v1.ChangeKind
+	18, // 24: palisade.v1.Hold.selector:type_name -> palisade.v1.Selector
+	43, // 25: palisade.v1.Hold.caller:type_name -> palisade.v1.Caller
+	40, // 26: palisade.v1.Hold.since:type_name -> google.protobuf.Timestamp
+	8,  // 27: palisade.v1.InspectResponse.sandbox:type_name -> palisade.v1.SandboxStatus
+	36, // 28: palisade.v1.InspectResponse.resolved:type_name -> palisade.v1.InspectResponse.ResolvedEntry
+	18, // 29: palisade.v1.EventsRequest.selector:type_name -> palisade.v1.Selector
+	40, // 30: palisade.v1.EventsRequest.since:type_name -> google.protobuf.Timestamp
+	44, // 31: palisade.v1.EventsResponse.events:type_name -> palisade.v1.Event
+	18, // 32: palisade.v1.ActRequest.selector:type_name -> palisade.v1.Selector
+	21, // 33: palisade.v1.ActResponse.lifted:type_name -> palisade.v1.Hold
+	40, // 34: palisade.v1.Grant.expires:type_name -> google.protobuf.Timestamp
+	28, // 35: palisade.v1.GrantRequest.grant:type_name -> palisade.v1.Grant
+	37, // 36: palisade.v1.GrantRequest.duration:type_name -> google.protobuf.Duration
+	28, // 37: palisade.v1.GrantResponse.grant:type_name -> palisade.v1.Grant
+	2,  // 38: palisade.v1.Agent.Prepare:input_type -> palisade.v1.PrepareRequest
+	4,  // 39: palisade.v1.Agent.Attach:input_type -> palisade.v1.AttachRequest
+	10, // 40: palisade.v1.Agent.Update:input_type -> palisade.v1.UpdateRequest
+	12, // 41: palisade.v1.Agent.Detach:input_type -> palisade.v1.DetachRequest
+	14, // 42: palisade.v1.Agent.Finish:input_type -> palisade.v1.FinishRequest
+	16, // 43: palisade.v1.Agent.Unload:input_type -> palisade.v1.UnloadRequest
+	19, // 44: palisade.v1.Agent.List:input_type -> palisade.v1.ListRequest
+	22, // 45: palisade.v1.Agent.Inspect:input_type -> palisade.v1.InspectRequest
+	24, // 46: palisade.v1.Agent.Events:input_type -> palisade.v1.EventsRequest
+	26, // 47: palisade.v1.Agent.Stop:input_type -> palisade.v1.ActRequest
+	26, // 48: palisade.v1.Agent.Freeze:input_type -> palisade.v1.ActRequest
+	26, // 49: palisade.v1.Agent.Isolate:input_type -> palisade.v1.ActRequest
+	26, // 50: palisade.v1.Agent.Release:input_type -> palisade.v1.ActRequest
+	29, // 51: palisade.v1.Agent.Grant:input_type -> palisade.v1.GrantRequest
+	31, // 52: palisade.v1.Agent.Revoke:input_type -> palisade.v1.RevokeRequest
+	3,  // 53: palisade.v1.Agent.Prepare:output_type -> palisade.v1.PrepareResponse
+	7,  // 54: palisade.v1.Agent.Attach:output_type -> palisade.v1.AttachResponse
+	11, // 55: palisade.v1.Agent.Update:output_type -> palisade.v1.UpdateResponse
+	13, // 56: palisade.v1.Agent.Detach:output_type -> palisade.v1.DetachResponse
+	15, // 57: palisade.v1.Agent.Finish:output_type -> palisade.v1.FinishResponse
+	17, // 58: palisade.v1.Agent.Unload:output_type -> palisade.v1.UnloadResponse
+	20, // 59: palisade.v1.Agent.List:output_type -> palisade.v1.ListResponse
+	23, // 60: palisade.v1.Agent.Inspect:output_type -> palisade.v1.InspectResponse
+	25, // 61: palisade.v1.Agent.Events:output_type -> palisade.v1.EventsResponse
+	27, // 62: palisade.v1.Agent.Stop:output_type -> palisade.v1.ActResponse
+	27, // 63: palisade.v1.Agent.Freeze:output_type -> palisade.v1.ActResponse
+	27, // 64: palisade.v1.Agent.Isolate:output_type -> palisade.v1.ActResponse
+	27, // 65: palisade.v1.Agent.Release:output_type -> palisade.v1.ActResponse
+	30, // 66: palisade.v1.Agent.Grant:output_type -> palisade.v1.GrantResponse
+	32, // 67: palisade.v1.Agent.Revoke:output_type -> palisade.v1.RevokeResponse
+	53, // [53:68] is the sub-list for method output_type
+	38, // [38:53] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_api_control_proto_init() }

@@ -157,6 +157,12 @@ const (
 	Reason_REASON_TOO_MANY_TASKS Reason = 13
 	// The sandbox has as many processes as limits.processes allows.
 	Reason_REASON_PROCESS_LIMIT Reason = 14
+	// A confined VMM may not do this.
+	Reason_REASON_VMM_CONFINED Reason = 15
+	// The policy doesn't grant the device, or no more devices.
+	Reason_REASON_DEVICE_NOT_GRANTED Reason = 16
+	// Another sandbox owns the device.
+	Reason_REASON_DEVICE_IN_USE Reason = 17
 	// A rule covers the address, but not this port or protocol.
 	Reason_REASON_WRONG_PORT Reason = 32
 	// The address is private, and no rule opens that range.
@@ -205,6 +211,9 @@ var (
 		12: "REASON_KILL_FAILED",
 		13: "REASON_TOO_MANY_TASKS",
 		14: "REASON_PROCESS_LIMIT",
+		15: "REASON_VMM_CONFINED",
+		16: "REASON_DEVICE_NOT_GRANTED",
+		17: "REASON_DEVICE_IN_USE",
 		32: "REASON_WRONG_PORT",
 		33: "REASON_PRIVATE_ADDRESS",
 		34: "REASON_SPOOFED",
@@ -221,35 +230,38 @@ var (
 		45: "REASON_DEADLINE",
 	}
 	Reason_value = map[string]int32{
-		"REASON_UNSPECIFIED":     0,
-		"REASON_RULE":            1,
-		"REASON_NO_RULE":         2,
-		"REASON_SELF_PROTECTION": 3,
-		"REASON_PATH_TOO_LONG":   4,
-		"REASON_OUTSIDE_ROOT":    5,
-		"REASON_PATH_UNREADABLE": 6,
-		"REASON_MEMORY_BACKED":   7,
-		"REASON_GAINS_ACCESS":    8,
-		"REASON_CHANGES_RULES":   9,
-		"REASON_SHADOWS_RULE":    10,
-		"REASON_FIXED_MOUNTS":    11,
-		"REASON_KILL_FAILED":     12,
-		"REASON_TOO_MANY_TASKS":  13,
-		"REASON_PROCESS_LIMIT":   14,
-		"REASON_WRONG_PORT":      32,
-		"REASON_PRIVATE_ADDRESS": 33,
-		"REASON_SPOOFED":         34,
-		"REASON_BAD_PACKET":      35,
-		"REASON_TOO_MANY_FLOWS":  36,
-		"REASON_NOT_RESOLVER":    37,
-		"REASON_NEVER_LOOKED_UP": 38,
-		"REASON_NAME_MISMATCH":   39,
-		"REASON_UNREADABLE_NAME": 40,
-		"REASON_BAD_QUERY":       41,
-		"REASON_TOO_MANY_NAMES":  42,
-		"REASON_ISOLATED":        43,
-		"REASON_BYTE_LIMIT":      44,
-		"REASON_DEADLINE":        45,
+		"REASON_UNSPECIFIED":        0,
+		"REASON_RULE":               1,
+		"REASON_NO_RULE":            2,
+		"REASON_SELF_PROTECTION":    3,
+		"REASON_PATH_TOO_LONG":      4,
+		"REASON_OUTSIDE_ROOT":       5,
+		"REASON_PATH_UNREADABLE":    6,
+		"REASON_MEMORY_BACKED":      7,
+		"REASON_GAINS_ACCESS":       8,
+		"REASON_CHANGES_RULES":      9,
+		"REASON_SHADOWS_RULE":       10,
+		"REASON_FIXED_MOUNTS":       11,
+		"REASON_KILL_FAILED":        12,
+		"REASON_TOO_MANY_TASKS":     13,
+		"REASON_PROCESS_LIMIT":      14,
+		"REASON_VMM_CONFINED":       15,
+		"REASON_DEVICE_NOT_GRANTED": 16,
+		"REASON_DEVICE_IN_USE":      17,
+		"REASON_WRONG_PORT":         32,
+		"REASON_PRIVATE_ADDRESS":    33,
+		"REASON_SPOOFED":            34,
+		"REASON_BAD_PACKET":         35,
+		"REASON_TOO_MANY_FLOWS":     36,
+		"REASON_NOT_RESOLVER":       37,
+		"REASON_NEVER_LOOKED_UP":    38,
+		"REASON_NAME_MISMATCH":      39,
+		"REASON_UNREADABLE_NAME":    40,
+		"REASON_BAD_QUERY":          41,
+		"REASON_TOO_MANY_NAMES":     42,
+		"REASON_ISOLATED":           43,
+		"REASON_BYTE_LIMIT":         44,
+		"REASON_DEADLINE":           45,
 	}
 )
 
@@ -418,6 +430,59 @@ func (ConnectionState) EnumDescriptor() ([]byte, []int) {
 	return file_api_events_proto_rawDescGZIP(), []int{4}
 }
 
+// DeviceChange is what became of a device.
+type DeviceChange int32
+
+const (
+	DeviceChange_DEVICE_CHANGE_UNSPECIFIED DeviceChange = 0
+	DeviceChange_DEVICE_CHANGE_ASSIGNED    DeviceChange = 1
+	DeviceChange_DEVICE_CHANGE_RELEASED    DeviceChange = 2
+	DeviceChange_DEVICE_CHANGE_REFUSED     DeviceChange = 3
+)
+
+// Enum value maps for DeviceChange.
+var (
+	DeviceChange_name = map[int32]string{
+		0: "DEVICE_CHANGE_UNSPECIFIED",
+		1: "DEVICE_CHANGE_ASSIGNED",
+		2: "DEVICE_CHANGE_RELEASED",
+		3: "DEVICE_CHANGE_REFUSED",
+	}
+	DeviceChange_value = map[string]int32{
+		"DEVICE_CHANGE_UNSPECIFIED": 0,
+		"DEVICE_CHANGE_ASSIGNED":    1,
+		"DEVICE_CHANGE_RELEASED":    2,
+		"DEVICE_CHANGE_REFUSED":     3,
+	}
+)
+
+func (x DeviceChange) Enum() *DeviceChange {
+	p := new(DeviceChange)
+	*p = x
+	return p
+}
+
+func (x DeviceChange) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (DeviceChange) Descriptor() protoreflect.EnumDescriptor {
+	return file_api_events_proto_enumTypes[5].Descriptor()
+}
+
+func (DeviceChange) Type() protoreflect.EnumType {
+	return &file_api_events_proto_enumTypes[5]
+}
+
+func (x DeviceChange) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use DeviceChange.Descriptor instead.
+func (DeviceChange) EnumDescriptor() ([]byte, []int) {
+	return file_api_events_proto_rawDescGZIP(), []int{5}
+}
+
 // ControlState is how far a control is in force.
 type ControlState int32
 
@@ -461,11 +526,11 @@ func (x ControlState) String() string {
 }
 
 func (ControlState) Descriptor() protoreflect.EnumDescriptor {
-	return file_api_events_proto_enumTypes[5].Descriptor()
+	return file_api_events_proto_enumTypes[6].Descriptor()
 }
 
 func (ControlState) Type() protoreflect.EnumType {
-	return &file_api_events_proto_enumTypes[5]
+	return &file_api_events_proto_enumTypes[6]
 }
 
 func (x ControlState) Number() protoreflect.EnumNumber {
@@ -474,7 +539,7 @@ func (x ControlState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ControlState.Descriptor instead.
 func (ControlState) EnumDescriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{5}
+	return file_api_events_proto_rawDescGZIP(), []int{6}
 }
 
 // EndCause says why a sandbox ended.
@@ -521,11 +586,11 @@ func (x EndCause) String() string {
 }
 
 func (EndCause) Descriptor() protoreflect.EnumDescriptor {
-	return file_api_events_proto_enumTypes[6].Descriptor()
+	return file_api_events_proto_enumTypes[7].Descriptor()
 }
 
 func (EndCause) Type() protoreflect.EnumType {
-	return &file_api_events_proto_enumTypes[6]
+	return &file_api_events_proto_enumTypes[7]
 }
 
 func (x EndCause) Number() protoreflect.EnumNumber {
@@ -534,7 +599,7 @@ func (x EndCause) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use EndCause.Descriptor instead.
 func (EndCause) EnumDescriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{6}
+	return file_api_events_proto_rawDescGZIP(), []int{7}
 }
 
 // ChangeKind classifies a change.
@@ -553,6 +618,8 @@ const (
 	ChangeKind_CHANGE_KIND_REVOKE  ChangeKind = 8
 	// A grant's time was up.
 	ChangeKind_CHANGE_KIND_EXPIRE ChangeKind = 9
+	// What confines a VM changed: it got or lost a link or a device, or its guest's sensor answered.
+	ChangeKind_CHANGE_KIND_MANIFEST ChangeKind = 10
 	// These have no sandbox.
 	ChangeKind_CHANGE_KIND_HOLD        ChangeKind = 16
 	ChangeKind_CHANGE_KIND_HOLD_LIFTED ChangeKind = 17
@@ -574,6 +641,7 @@ var (
 		7:  "CHANGE_KIND_GRANT",
 		8:  "CHANGE_KIND_REVOKE",
 		9:  "CHANGE_KIND_EXPIRE",
+		10: "CHANGE_KIND_MANIFEST",
 		16: "CHANGE_KIND_HOLD",
 		17: "CHANGE_KIND_HOLD_LIFTED",
 		18: "CHANGE_KIND_AGENT_START",
@@ -591,6 +659,7 @@ var (
 		"CHANGE_KIND_GRANT":       7,
 		"CHANGE_KIND_REVOKE":      8,
 		"CHANGE_KIND_EXPIRE":      9,
+		"CHANGE_KIND_MANIFEST":    10,
 		"CHANGE_KIND_HOLD":        16,
 		"CHANGE_KIND_HOLD_LIFTED": 17,
 		"CHANGE_KIND_AGENT_START": 18,
@@ -610,11 +679,11 @@ func (x ChangeKind) String() string {
 }
 
 func (ChangeKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_api_events_proto_enumTypes[7].Descriptor()
+	return file_api_events_proto_enumTypes[8].Descriptor()
 }
 
 func (ChangeKind) Type() protoreflect.EnumType {
-	return &file_api_events_proto_enumTypes[7]
+	return &file_api_events_proto_enumTypes[8]
 }
 
 func (x ChangeKind) Number() protoreflect.EnumNumber {
@@ -623,7 +692,7 @@ func (x ChangeKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ChangeKind.Descriptor instead.
 func (ChangeKind) EnumDescriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{7}
+	return file_api_events_proto_rawDescGZIP(), []int{8}
 }
 
 // FindingKind classifies a finding.
@@ -643,29 +712,45 @@ const (
 	FindingKind_FINDING_KIND_POLICY_REJECTED FindingKind = 6
 	// The agent could not do something that a control depends on.
 	FindingKind_FINDING_KIND_DEGRADED FindingKind = 7
+	// A confined VMM tried to run a program, open a file or connect.
+	FindingKind_FINDING_KIND_VMM_ESCAPE FindingKind = 8
+	// A running guest's sensor has gone quiet.
+	FindingKind_FINDING_KIND_GUEST_SILENT FindingKind = 9
+	// The host saw a flow that the guest's sensor never reported.
+	FindingKind_FINDING_KIND_UNREPORTED_TRAFFIC FindingKind = 10
+	// A guest's events skipped numbers that it didn't report as dropped.
+	FindingKind_FINDING_KIND_SEQUENCE_GAP FindingKind = 11
 )
 
 // Enum value maps for FindingKind.
 var (
 	FindingKind_name = map[int32]string{
-		0: "FINDING_KIND_UNSPECIFIED",
-		1: "FINDING_KIND_LOSS",
-		2: "FINDING_KIND_WEAKER_BOUNDARY",
-		3: "FINDING_KIND_GUEST_STREAM",
-		4: "FINDING_KIND_BREACH",
-		5: "FINDING_KIND_TAMPERING",
-		6: "FINDING_KIND_POLICY_REJECTED",
-		7: "FINDING_KIND_DEGRADED",
+		0:  "FINDING_KIND_UNSPECIFIED",
+		1:  "FINDING_KIND_LOSS",
+		2:  "FINDING_KIND_WEAKER_BOUNDARY",
+		3:  "FINDING_KIND_GUEST_STREAM",
+		4:  "FINDING_KIND_BREACH",
+		5:  "FINDING_KIND_TAMPERING",
+		6:  "FINDING_KIND_POLICY_REJECTED",
+		7:  "FINDING_KIND_DEGRADED",
+		8:  "FINDING_KIND_VMM_ESCAPE",
+		9:  "FINDING_KIND_GUEST_SILENT",
+		10: "FINDING_KIND_UNREPORTED_TRAFFIC",
+		11: "FINDING_KIND_SEQUENCE_GAP",
 	}
 	FindingKind_value = map[string]int32{
-		"FINDING_KIND_UNSPECIFIED":     0,
-		"FINDING_KIND_LOSS":            1,
-		"FINDING_KIND_WEAKER_BOUNDARY": 2,
-		"FINDING_KIND_GUEST_STREAM":    3,
-		"FINDING_KIND_BREACH":          4,
-		"FINDING_KIND_TAMPERING":       5,
-		"FINDING_KIND_POLICY_REJECTED": 6,
-		"FINDING_KIND_DEGRADED":        7,
+		"FINDING_KIND_UNSPECIFIED":        0,
+		"FINDING_KIND_LOSS":               1,
+		"FINDING_KIND_WEAKER_BOUNDARY":    2,
+		"FINDING_KIND_GUEST_STREAM":       3,
+		"FINDING_KIND_BREACH":             4,
+		"FINDING_KIND_TAMPERING":          5,
+		"FINDING_KIND_POLICY_REJECTED":    6,
+		"FINDING_KIND_DEGRADED":           7,
+		"FINDING_KIND_VMM_ESCAPE":         8,
+		"FINDING_KIND_GUEST_SILENT":       9,
+		"FINDING_KIND_UNREPORTED_TRAFFIC": 10,
+		"FINDING_KIND_SEQUENCE_GAP":       11,
 	}
 )
 
@@ -680,11 +765,11 @@ func (x FindingKind) String() string {
 }
 
 func (FindingKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_api_events_proto_enumTypes[8].Descriptor()
+	return file_api_events_proto_enumTypes[9].Descriptor()
 }
 
 func (FindingKind) Type() protoreflect.EnumType {
-	return &file_api_events_proto_enumTypes[8]
+	return &file_api_events_proto_enumTypes[9]
 }
 
 func (x FindingKind) Number() protoreflect.EnumNumber {
@@ -693,7 +778,7 @@ func (x FindingKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FindingKind.Descriptor instead.
 func (FindingKind) EnumDescriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{8}
+	return file_api_events_proto_rawDescGZIP(), []int{9}
 }
 
 // Event is one thing that happened in or to a sandbox. Text that a sandbox
@@ -732,6 +817,7 @@ type Event struct {
 	//	*Event_Finding
 	//	*Event_Lookup
 	//	*Event_Change
+	//	*Event_Device
 	Body          isEvent_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -934,6 +1020,15 @@ func (x *Event) GetChange() *Change {
 	return nil
 }
 
+func (x *Event) GetDevice() *Device {
+	if x != nil {
+		if x, ok := x.Body.(*Event_Device); ok {
+			return x.Device
+		}
+	}
+	return nil
+}
+
 type isEvent_Body interface {
 	isEvent_Body()
 }
@@ -978,6 +1073,10 @@ type Event_Change struct {
 	Change *Change `protobuf:"bytes,25,opt,name=change,proto3,oneof"`
 }
 
+type Event_Device struct {
+	Device *Device `protobuf:"bytes,26,opt,name=device,proto3,oneof"`
+}
+
 func (*Event_Exec) isEvent_Body() {}
 
 func (*Event_Exit) isEvent_Body() {}
@@ -997,6 +1096,8 @@ func (*Event_Finding) isEvent_Body() {}
 func (*Event_Lookup) isEvent_Body() {}
 
 func (*Event_Change) isEvent_Body() {}
+
+func (*Event_Device) isEvent_Body() {}
 
 // Sandbox is the identity that the host gives to a workload.
 type Sandbox struct {
@@ -1596,7 +1697,9 @@ type Connection struct {
 	Source      *Endpoint `protobuf:"bytes,4,opt,name=source,proto3" json:"source,omitempty"`
 	Destination *Endpoint `protobuf:"bytes,5,opt,name=destination,proto3" json:"destination,omitempty"`
 	// Set on close, as seen from the sandbox.
-	Traffic       *Traffic `protobuf:"bytes,6,opt,name=traffic,proto3" json:"traffic,omitempty"`
+	Traffic *Traffic `protobuf:"bytes,6,opt,name=traffic,proto3" json:"traffic,omitempty"`
+	// The process that a VM's guest says opened the flow. The host can't check that.
+	ClaimedBy     *Process `protobuf:"bytes,7,opt,name=claimed_by,json=claimedBy,proto3" json:"claimed_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1669,6 +1772,13 @@ func (x *Connection) GetDestination() *Endpoint {
 func (x *Connection) GetTraffic() *Traffic {
 	if x != nil {
 		return x.Traffic
+	}
+	return nil
+}
+
+func (x *Connection) GetClaimedBy() *Process {
+	if x != nil {
+		return x.ClaimedBy
 	}
 	return nil
 }
@@ -1884,6 +1994,132 @@ func (x *Lookup) GetResolver() *Endpoint {
 	return nil
 }
 
+// Device is a VFIO device coming to a sandbox, leaving it, or being refused.
+type Device struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Change        DeviceChange           `protobuf:"varint,1,opt,name=change,proto3,enum=palisade.v1.DeviceChange" json:"change,omitempty"`
+	Device        *PciDevice             `protobuf:"bytes,2,opt,name=device,proto3" json:"device,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Device) Reset() {
+	*x = Device{}
+	mi := &file_api_events_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Device) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Device) ProtoMessage() {}
+
+func (x *Device) ProtoReflect() protoreflect.Message {
+	mi := &file_api_events_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Device.ProtoReflect.Descriptor instead.
+func (*Device) Descriptor() ([]byte, []int) {
+	return file_api_events_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Device) GetChange() DeviceChange {
+	if x != nil {
+		return x.Change
+	}
+	return DeviceChange_DEVICE_CHANGE_UNSPECIFIED
+}
+
+func (x *Device) GetDevice() *PciDevice {
+	if x != nil {
+		return x.Device
+	}
+	return nil
+}
+
+// PciDevice is a device that can be passed through.
+type PciDevice struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as 0000:41:00.0. It is empty if only the group is known.
+	Address string `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	// VENDOR:DEVICE, in hexadecimal.
+	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	// Its IOMMU group.
+	Group uint32 `protobuf:"varint,3,opt,name=group,proto3" json:"group,omitempty"`
+	// Why it is not safe to pass through.
+	Problems      []string `protobuf:"bytes,4,rep,name=problems,proto3" json:"problems,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PciDevice) Reset() {
+	*x = PciDevice{}
+	mi := &file_api_events_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PciDevice) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PciDevice) ProtoMessage() {}
+
+func (x *PciDevice) ProtoReflect() protoreflect.Message {
+	mi := &file_api_events_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PciDevice.ProtoReflect.Descriptor instead.
+func (*PciDevice) Descriptor() ([]byte, []int) {
+	return file_api_events_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *PciDevice) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *PciDevice) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *PciDevice) GetGroup() uint32 {
+	if x != nil {
+		return x.Group
+	}
+	return 0
+}
+
+func (x *PciDevice) GetProblems() []string {
+	if x != nil {
+		return x.Problems
+	}
+	return nil
+}
+
 // Started is a sandbox's first event.
 type Started struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -1896,7 +2132,7 @@ type Started struct {
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_api_events_proto_msgTypes[12]
+	mi := &file_api_events_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1908,7 +2144,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[12]
+	mi := &file_api_events_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1921,7 +2157,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{12}
+	return file_api_events_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Started) GetManifest() *Manifest {
@@ -1947,14 +2183,17 @@ type Manifest struct {
 	// Channels that no control covers.
 	Uncovered []string `protobuf:"bytes,3,rep,name=uncovered,proto3" json:"uncovered,omitempty"`
 	// The release of the kernel that runs the workload.
-	Kernel        string `protobuf:"bytes,4,opt,name=kernel,proto3" json:"kernel,omitempty"`
+	Kernel string `protobuf:"bytes,4,opt,name=kernel,proto3" json:"kernel,omitempty"`
+	// For a VM: firecracker, cloud-hypervisor or qemu.
+	Vmm           string       `protobuf:"bytes,5,opt,name=vmm,proto3" json:"vmm,omitempty"`
+	Devices       []*PciDevice `protobuf:"bytes,6,rep,name=devices,proto3" json:"devices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Manifest) Reset() {
 	*x = Manifest{}
-	mi := &file_api_events_proto_msgTypes[13]
+	mi := &file_api_events_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1966,7 +2205,7 @@ func (x *Manifest) String() string {
 func (*Manifest) ProtoMessage() {}
 
 func (x *Manifest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[13]
+	mi := &file_api_events_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1979,7 +2218,7 @@ func (x *Manifest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Manifest.ProtoReflect.Descriptor instead.
 func (*Manifest) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{13}
+	return file_api_events_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Manifest) GetBoundary() string {
@@ -2010,6 +2249,20 @@ func (x *Manifest) GetKernel() string {
 	return ""
 }
 
+func (x *Manifest) GetVmm() string {
+	if x != nil {
+		return x.Vmm
+	}
+	return ""
+}
+
+func (x *Manifest) GetDevices() []*PciDevice {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
+}
+
 // Control is one kind of enforcement, and its state in a sandbox.
 type Control struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2025,7 +2278,7 @@ type Control struct {
 
 func (x *Control) Reset() {
 	*x = Control{}
-	mi := &file_api_events_proto_msgTypes[14]
+	mi := &file_api_events_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2037,7 +2290,7 @@ func (x *Control) String() string {
 func (*Control) ProtoMessage() {}
 
 func (x *Control) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[14]
+	mi := &file_api_events_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2050,7 +2303,7 @@ func (x *Control) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Control.ProtoReflect.Descriptor instead.
 func (*Control) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{14}
+	return file_api_events_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Control) GetName() string {
@@ -2094,7 +2347,7 @@ type Ended struct {
 
 func (x *Ended) Reset() {
 	*x = Ended{}
-	mi := &file_api_events_proto_msgTypes[15]
+	mi := &file_api_events_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2106,7 +2359,7 @@ func (x *Ended) String() string {
 func (*Ended) ProtoMessage() {}
 
 func (x *Ended) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[15]
+	mi := &file_api_events_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2119,7 +2372,7 @@ func (x *Ended) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ended.ProtoReflect.Descriptor instead.
 func (*Ended) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{15}
+	return file_api_events_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Ended) GetExitCode() int32 {
@@ -2152,14 +2405,16 @@ type Change struct {
 	// As the caller gave it, or the limit or hold that the agent acted on.
 	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
 	// What changed, in words.
-	Detail        string `protobuf:"bytes,4,opt,name=detail,proto3" json:"detail,omitempty"`
+	Detail string `protobuf:"bytes,4,opt,name=detail,proto3" json:"detail,omitempty"`
+	// The new one, for CHANGE_KIND_MANIFEST.
+	Manifest      *Manifest `protobuf:"bytes,5,opt,name=manifest,proto3" json:"manifest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_api_events_proto_msgTypes[16]
+	mi := &file_api_events_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2171,7 +2426,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[16]
+	mi := &file_api_events_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2184,7 +2439,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{16}
+	return file_api_events_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Change) GetKind() ChangeKind {
@@ -2215,6 +2470,13 @@ func (x *Change) GetDetail() string {
 	return ""
 }
 
+func (x *Change) GetManifest() *Manifest {
+	if x != nil {
+		return x.Manifest
+	}
+	return nil
+}
+
 // Caller is the process that asked for a change, as the kernel identifies it.
 type Caller struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2230,7 +2492,7 @@ type Caller struct {
 
 func (x *Caller) Reset() {
 	*x = Caller{}
-	mi := &file_api_events_proto_msgTypes[17]
+	mi := &file_api_events_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2242,7 +2504,7 @@ func (x *Caller) String() string {
 func (*Caller) ProtoMessage() {}
 
 func (x *Caller) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[17]
+	mi := &file_api_events_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2255,7 +2517,7 @@ func (x *Caller) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Caller.ProtoReflect.Descriptor instead.
 func (*Caller) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{17}
+	return file_api_events_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Caller) GetPid() uint32 {
@@ -2312,7 +2574,7 @@ type Totals struct {
 
 func (x *Totals) Reset() {
 	*x = Totals{}
-	mi := &file_api_events_proto_msgTypes[18]
+	mi := &file_api_events_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2324,7 +2586,7 @@ func (x *Totals) String() string {
 func (*Totals) ProtoMessage() {}
 
 func (x *Totals) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[18]
+	mi := &file_api_events_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2337,7 +2599,7 @@ func (x *Totals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Totals.ProtoReflect.Descriptor instead.
 func (*Totals) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{18}
+	return file_api_events_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Totals) GetEvents() uint64 {
@@ -2404,7 +2666,7 @@ type Finding struct {
 
 func (x *Finding) Reset() {
 	*x = Finding{}
-	mi := &file_api_events_proto_msgTypes[19]
+	mi := &file_api_events_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2416,7 +2678,7 @@ func (x *Finding) String() string {
 func (*Finding) ProtoMessage() {}
 
 func (x *Finding) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[19]
+	mi := &file_api_events_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2429,7 +2691,7 @@ func (x *Finding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finding.ProtoReflect.Descriptor instead.
 func (*Finding) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{19}
+	return file_api_events_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Finding) GetKind() FindingKind {
@@ -2464,7 +2726,7 @@ var File_api_events_proto protoreflect.FileDescriptor
 
 const file_api_events_proto_rawDesc = "" +
 	"\n" +
-	"\x10api/events.proto\x12\vpalisade.v1\"\xc2\x06\n" +
+	"\x10api/events.proto\x12\vpalisade.v1\"\xf1\x06\n" +
 	"\x05Event\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12$\n" +
 	"\x0etime_unix_nano\x18\x02 \x01(\x03R\ftimeUnixNano\x12+\n" +
@@ -2488,7 +2750,8 @@ const file_api_events_proto_rawDesc = "" +
 	"\x05ended\x18\x16 \x01(\v2\x12.palisade.v1.EndedH\x00R\x05ended\x120\n" +
 	"\afinding\x18\x17 \x01(\v2\x14.palisade.v1.FindingH\x00R\afinding\x12-\n" +
 	"\x06lookup\x18\x18 \x01(\v2\x13.palisade.v1.LookupH\x00R\x06lookup\x12-\n" +
-	"\x06change\x18\x19 \x01(\v2\x13.palisade.v1.ChangeH\x00R\x06changeB\x06\n" +
+	"\x06change\x18\x19 \x01(\v2\x13.palisade.v1.ChangeH\x00R\x06change\x12-\n" +
+	"\x06device\x18\x1a \x01(\v2\x13.palisade.v1.DeviceH\x00R\x06deviceB\x06\n" +
 	"\x04body\"\xf2\x01\n" +
 	"\aSandbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x128\n" +
@@ -2543,7 +2806,7 @@ const file_api_events_proto_rawDesc = "" +
 	"\aSyscall\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04args\x18\x02 \x03(\x04R\x04args\x12\x16\n" +
-	"\x06compat\x18\x03 \x01(\bR\x06compat\"\x8e\x02\n" +
+	"\x06compat\x18\x03 \x01(\bR\x06compat\"\xc3\x02\n" +
 	"\n" +
 	"Connection\x122\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x1c.palisade.v1.ConnectionStateR\x05state\x12\x18\n" +
@@ -2551,7 +2814,9 @@ const file_api_events_proto_rawDesc = "" +
 	"\bprotocol\x18\x03 \x01(\rR\bprotocol\x12-\n" +
 	"\x06source\x18\x04 \x01(\v2\x15.palisade.v1.EndpointR\x06source\x127\n" +
 	"\vdestination\x18\x05 \x01(\v2\x15.palisade.v1.EndpointR\vdestination\x12.\n" +
-	"\atraffic\x18\x06 \x01(\v2\x14.palisade.v1.TrafficR\atraffic\"J\n" +
+	"\atraffic\x18\x06 \x01(\v2\x14.palisade.v1.TrafficR\atraffic\x123\n" +
+	"\n" +
+	"claimed_by\x18\a \x01(\v2\x14.palisade.v1.ProcessR\tclaimedBy\"J\n" +
 	"\bEndpoint\x12\x0e\n" +
 	"\x02ip\x18\x01 \x01(\fR\x02ip\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12\x1a\n" +
@@ -2568,15 +2833,25 @@ const file_api_events_proto_rawDesc = "" +
 	"\x04type\x18\x02 \x01(\rR\x04type\x12\x1a\n" +
 	"\bprotocol\x18\x03 \x01(\rR\bprotocol\x12-\n" +
 	"\x06source\x18\x04 \x01(\v2\x15.palisade.v1.EndpointR\x06source\x121\n" +
-	"\bresolver\x18\x05 \x01(\v2\x15.palisade.v1.EndpointR\bresolver\"i\n" +
+	"\bresolver\x18\x05 \x01(\v2\x15.palisade.v1.EndpointR\bresolver\"k\n" +
+	"\x06Device\x121\n" +
+	"\x06change\x18\x01 \x01(\x0e2\x19.palisade.v1.DeviceChangeR\x06change\x12.\n" +
+	"\x06device\x18\x02 \x01(\v2\x16.palisade.v1.PciDeviceR\x06device\"g\n" +
+	"\tPciDevice\x12\x18\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x14\n" +
+	"\x05group\x18\x03 \x01(\rR\x05group\x12\x1a\n" +
+	"\bproblems\x18\x04 \x03(\tR\bproblems\"i\n" +
 	"\aStarted\x121\n" +
 	"\bmanifest\x18\x01 \x01(\v2\x15.palisade.v1.ManifestR\bmanifest\x12+\n" +
-	"\x06caller\x18\x02 \x01(\v2\x13.palisade.v1.CallerR\x06caller\"\x8e\x01\n" +
+	"\x06caller\x18\x02 \x01(\v2\x13.palisade.v1.CallerR\x06caller\"\xd2\x01\n" +
 	"\bManifest\x12\x1a\n" +
 	"\bboundary\x18\x01 \x01(\tR\bboundary\x120\n" +
 	"\bcontrols\x18\x02 \x03(\v2\x14.palisade.v1.ControlR\bcontrols\x12\x1c\n" +
 	"\tuncovered\x18\x03 \x03(\tR\tuncovered\x12\x16\n" +
-	"\x06kernel\x18\x04 \x01(\tR\x06kernel\"\x91\x01\n" +
+	"\x06kernel\x18\x04 \x01(\tR\x06kernel\x12\x10\n" +
+	"\x03vmm\x18\x05 \x01(\tR\x03vmm\x120\n" +
+	"\adevices\x18\x06 \x03(\v2\x16.palisade.v1.PciDeviceR\adevices\"\x91\x01\n" +
 	"\aControl\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
 	"\x05where\x18\x02 \x01(\x0e2\x13.palisade.v1.SourceR\x05where\x12/\n" +
@@ -2587,12 +2862,13 @@ const file_api_events_proto_rawDesc = "" +
 	"\x06totals\x18\x02 \x01(\v2\x13.palisade.v1.TotalsR\x06totals\x12+\n" +
 	"\x05cause\x18\x03 \x01(\x0e2\x15.palisade.v1.EndCauseR\x05causeB\f\n" +
 	"\n" +
-	"_exit_code\"\x92\x01\n" +
+	"_exit_code\"\xc5\x01\n" +
 	"\x06Change\x12+\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x17.palisade.v1.ChangeKindR\x04kind\x12+\n" +
 	"\x06caller\x18\x02 \x01(\v2\x13.palisade.v1.CallerR\x06caller\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x16\n" +
-	"\x06detail\x18\x04 \x01(\tR\x06detail\"y\n" +
+	"\x06detail\x18\x04 \x01(\tR\x06detail\x121\n" +
+	"\bmanifest\x18\x05 \x01(\v2\x15.palisade.v1.ManifestR\bmanifest\"y\n" +
 	"\x06Caller\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\rR\x03pid\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\rR\x03uid\x12\x12\n" +
@@ -2622,7 +2898,7 @@ const file_api_events_proto_rawDesc = "" +
 	"\x12ACTION_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fACTION_ALLOW\x10\x01\x12\x0f\n" +
 	"\vACTION_DENY\x10\x02\x12\x0f\n" +
-	"\vACTION_KILL\x10\x03*\xd2\x05\n" +
+	"\vACTION_KILL\x10\x03*\xa4\x06\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vREASON_RULE\x10\x01\x12\x12\n" +
@@ -2639,7 +2915,10 @@ const file_api_events_proto_rawDesc = "" +
 	"\x13REASON_FIXED_MOUNTS\x10\v\x12\x16\n" +
 	"\x12REASON_KILL_FAILED\x10\f\x12\x19\n" +
 	"\x15REASON_TOO_MANY_TASKS\x10\r\x12\x18\n" +
-	"\x14REASON_PROCESS_LIMIT\x10\x0e\x12\x15\n" +
+	"\x14REASON_PROCESS_LIMIT\x10\x0e\x12\x17\n" +
+	"\x13REASON_VMM_CONFINED\x10\x0f\x12\x1d\n" +
+	"\x19REASON_DEVICE_NOT_GRANTED\x10\x10\x12\x18\n" +
+	"\x14REASON_DEVICE_IN_USE\x10\x11\x12\x15\n" +
 	"\x11REASON_WRONG_PORT\x10 \x12\x1a\n" +
 	"\x16REASON_PRIVATE_ADDRESS\x10!\x12\x12\n" +
 	"\x0eREASON_SPOOFED\x10\"\x12\x15\n" +
@@ -2674,7 +2953,12 @@ const file_api_events_proto_rawDesc = "" +
 	"\x1cCONNECTION_STATE_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17CONNECTION_STATE_OPENED\x10\x01\x12\x1c\n" +
 	"\x18CONNECTION_STATE_REFUSED\x10\x02\x12\x1b\n" +
-	"\x17CONNECTION_STATE_CLOSED\x10\x03*\xc0\x01\n" +
+	"\x17CONNECTION_STATE_CLOSED\x10\x03*\x80\x01\n" +
+	"\fDeviceChange\x12\x1d\n" +
+	"\x19DEVICE_CHANGE_UNSPECIFIED\x10\x00\x12\x1a\n" +
+	"\x16DEVICE_CHANGE_ASSIGNED\x10\x01\x12\x1a\n" +
+	"\x16DEVICE_CHANGE_RELEASED\x10\x02\x12\x19\n" +
+	"\x15DEVICE_CHANGE_REFUSED\x10\x03*\xc0\x01\n" +
 	"\fControlState\x12\x1d\n" +
 	"\x19CONTROL_STATE_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16CONTROL_STATE_ENFORCED\x10\x01\x12\x19\n" +
@@ -2687,7 +2971,7 @@ const file_api_events_proto_rawDesc = "" +
 	"\x10END_CAUSE_EXITED\x10\x01\x12\x15\n" +
 	"\x11END_CAUSE_STOPPED\x10\x02\x12\x16\n" +
 	"\x12END_CAUSE_DETACHED\x10\x03\x12\x12\n" +
-	"\x0eEND_CAUSE_LOST\x10\x04*\x84\x03\n" +
+	"\x0eEND_CAUSE_LOST\x10\x04*\x9e\x03\n" +
 	"\n" +
 	"ChangeKind\x12\x1b\n" +
 	"\x17CHANGE_KIND_UNSPECIFIED\x10\x00\x12\x16\n" +
@@ -2699,12 +2983,14 @@ const file_api_events_proto_rawDesc = "" +
 	"\x13CHANGE_KIND_RELEASE\x10\x06\x12\x15\n" +
 	"\x11CHANGE_KIND_GRANT\x10\a\x12\x16\n" +
 	"\x12CHANGE_KIND_REVOKE\x10\b\x12\x16\n" +
-	"\x12CHANGE_KIND_EXPIRE\x10\t\x12\x14\n" +
+	"\x12CHANGE_KIND_EXPIRE\x10\t\x12\x18\n" +
+	"\x14CHANGE_KIND_MANIFEST\x10\n" +
+	"\x12\x14\n" +
 	"\x10CHANGE_KIND_HOLD\x10\x10\x12\x1b\n" +
 	"\x17CHANGE_KIND_HOLD_LIFTED\x10\x11\x12\x1b\n" +
 	"\x17CHANGE_KIND_AGENT_START\x10\x12\x12\x1a\n" +
 	"\x16CHANGE_KIND_AGENT_STOP\x10\x13\x12\x16\n" +
-	"\x12CHANGE_KIND_UNLOAD\x10\x14*\xf5\x01\n" +
+	"\x12CHANGE_KIND_UNLOAD\x10\x14*\xf5\x02\n" +
 	"\vFindingKind\x12\x1c\n" +
 	"\x18FINDING_KIND_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11FINDING_KIND_LOSS\x10\x01\x12 \n" +
@@ -2713,7 +2999,12 @@ const file_api_events_proto_rawDesc = "" +
 	"\x13FINDING_KIND_BREACH\x10\x04\x12\x1a\n" +
 	"\x16FINDING_KIND_TAMPERING\x10\x05\x12 \n" +
 	"\x1cFINDING_KIND_POLICY_REJECTED\x10\x06\x12\x19\n" +
-	"\x15FINDING_KIND_DEGRADED\x10\aB*Z(github.com/palisade-sandbox/palisade/apib\x06proto3"
+	"\x15FINDING_KIND_DEGRADED\x10\a\x12\x1b\n" +
+	"\x17FINDING_KIND_VMM_ESCAPE\x10\b\x12\x1d\n" +
+	"\x19FINDING_KIND_GUEST_SILENT\x10\t\x12#\n" +
+	"\x1fFINDING_KIND_UNREPORTED_TRAFFIC\x10\n" +
+	"\x12\x1d\n" +
+	"\x19FINDING_KIND_SEQUENCE_GAP\x10\vB*Z(github.com/palisade-sandbox/palisade/apib\x06proto3"
 
 var (
 	file_api_events_proto_rawDescOnce sync.Once
@@ -2727,82 +3018,91 @@ func file_api_events_proto_rawDescGZIP() []byte {
 	return file_api_events_proto_rawDescData
 }
 
-var file_api_events_proto_enumTypes = make([]protoimpl.EnumInfo, 9)
-var file_api_events_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_api_events_proto_enumTypes = make([]protoimpl.EnumInfo, 10)
+var file_api_events_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_api_events_proto_goTypes = []any{
 	(Source)(0),          // 0: palisade.v1.Source
 	(Action)(0),          // 1: palisade.v1.Action
 	(Reason)(0),          // 2: palisade.v1.Reason
 	(FileOperation)(0),   // 3: palisade.v1.FileOperation
 	(ConnectionState)(0), // 4: palisade.v1.ConnectionState
-	(ControlState)(0),    // 5: palisade.v1.ControlState
-	(EndCause)(0),        // 6: palisade.v1.EndCause
-	(ChangeKind)(0),      // 7: palisade.v1.ChangeKind
-	(FindingKind)(0),     // 8: palisade.v1.FindingKind
-	(*Event)(nil),        // 9: palisade.v1.Event
-	(*Sandbox)(nil),      // 10: palisade.v1.Sandbox
-	(*Verdict)(nil),      // 11: palisade.v1.Verdict
-	(*Process)(nil),      // 12: palisade.v1.Process
-	(*Exec)(nil),         // 13: palisade.v1.Exec
-	(*Exit)(nil),         // 14: palisade.v1.Exit
-	(*File)(nil),         // 15: palisade.v1.File
-	(*Syscall)(nil),      // 16: palisade.v1.Syscall
-	(*Connection)(nil),   // 17: palisade.v1.Connection
-	(*Endpoint)(nil),     // 18: palisade.v1.Endpoint
-	(*Traffic)(nil),      // 19: palisade.v1.Traffic
-	(*Lookup)(nil),       // 20: palisade.v1.Lookup
-	(*Started)(nil),      // 21: palisade.v1.Started
-	(*Manifest)(nil),     // 22: palisade.v1.Manifest
-	(*Control)(nil),      // 23: palisade.v1.Control
-	(*Ended)(nil),        // 24: palisade.v1.Ended
-	(*Change)(nil),       // 25: palisade.v1.Change
-	(*Caller)(nil),       // 26: palisade.v1.Caller
-	(*Totals)(nil),       // 27: palisade.v1.Totals
-	(*Finding)(nil),      // 28: palisade.v1.Finding
-	nil,                  // 29: palisade.v1.Sandbox.LabelsEntry
+	(DeviceChange)(0),    // 5: palisade.v1.DeviceChange
+	(ControlState)(0),    // 6: palisade.v1.ControlState
+	(EndCause)(0),        // 7: palisade.v1.EndCause
+	(ChangeKind)(0),      // 8: palisade.v1.ChangeKind
+	(FindingKind)(0),     // 9: palisade.v1.FindingKind
+	(*Event)(nil),        // 10: palisade.v1.Event
+	(*Sandbox)(nil),      // 11: palisade.v1.Sandbox
+	(*Verdict)(nil),      // 12: palisade.v1.Verdict
+	(*Process)(nil),      // 13: palisade.v1.Process
+	(*Exec)(nil),         // 14: palisade.v1.Exec
+	(*Exit)(nil),         // 15: palisade.v1.Exit
+	(*File)(nil),         // 16: palisade.v1.File
+	(*Syscall)(nil),      // 17: palisade.v1.Syscall
+	(*Connection)(nil),   // 18: palisade.v1.Connection
+	(*Endpoint)(nil),     // 19: palisade.v1.Endpoint
+	(*Traffic)(nil),      // 20: palisade.v1.Traffic
+	(*Lookup)(nil),       // 21: palisade.v1.Lookup
+	(*Device)(nil),       // 22: palisade.v1.Device
+	(*PciDevice)(nil),    // 23: palisade.v1.PciDevice
+	(*Started)(nil),      // 24: palisade.v1.Started
+	(*Manifest)(nil),     // 25: palisade.v1.Manifest
+	(*Control)(nil),      // 26: palisade.v1.Control
+	(*Ended)(nil),        // 27: palisade.v1.Ended
+	(*Change)(nil),       // 28: palisade.v1.Change
+	(*Caller)(nil),       // 29: palisade.v1.Caller
+	(*Totals)(nil),       // 30: palisade.v1.Totals
+	(*Finding)(nil),      // 31: palisade.v1.Finding
+	nil,                  // 32: palisade.v1.Sandbox.LabelsEntry
 }
 var file_api_events_proto_depIdxs = []int32{
 	0,  // 0: palisade.v1.Event.source:type_name -> palisade.v1.Source
-	10, // 1: palisade.v1.Event.sandbox:type_name -> palisade.v1.Sandbox
-	11, // 2: palisade.v1.Event.verdict:type_name -> palisade.v1.Verdict
-	12, // 3: palisade.v1.Event.process:type_name -> palisade.v1.Process
-	13, // 4: palisade.v1.Event.exec:type_name -> palisade.v1.Exec
-	14, // 5: palisade.v1.Event.exit:type_name -> palisade.v1.Exit
-	15, // 6: palisade.v1.Event.file:type_name -> palisade.v1.File
-	16, // 7: palisade.v1.Event.syscall:type_name -> palisade.v1.Syscall
-	17, // 8: palisade.v1.Event.connection:type_name -> palisade.v1.Connection
-	21, // 9: palisade.v1.Event.started:type_name -> palisade.v1.Started
-	24, // 10: palisade.v1.Event.ended:type_name -> palisade.v1.Ended
-	28, // 11: palisade.v1.Event.finding:type_name -> palisade.v1.Finding
-	20, // 12: palisade.v1.Event.lookup:type_name -> palisade.v1.Lookup
-	25, // 13: palisade.v1.Event.change:type_name -> palisade.v1.Change
-	29, // 14: palisade.v1.Sandbox.labels:type_name -> palisade.v1.Sandbox.LabelsEntry
-	1,  // 15: palisade.v1.Verdict.action:type_name -> palisade.v1.Action
-	2,  // 16: palisade.v1.Verdict.reason:type_name -> palisade.v1.Reason
-	12, // 17: palisade.v1.Process.parent:type_name -> palisade.v1.Process
-	12, // 18: palisade.v1.Exec.process:type_name -> palisade.v1.Process
-	3,  // 19: palisade.v1.File.operation:type_name -> palisade.v1.FileOperation
-	4,  // 20: palisade.v1.Connection.state:type_name -> palisade.v1.ConnectionState
-	18, // 21: palisade.v1.Connection.source:type_name -> palisade.v1.Endpoint
-	18, // 22: palisade.v1.Connection.destination:type_name -> palisade.v1.Endpoint
-	19, // 23: palisade.v1.Connection.traffic:type_name -> palisade.v1.Traffic
-	18, // 24: palisade.v1.Lookup.source:type_name -> palisade.v1.Endpoint
-	18, // 25: palisade.v1.Lookup.resolver:type_name -> palisade.v1.Endpoint
-	22, // 26: palisade.v1.Started.manifest:type_name -> palisade.v1.Manifest
-	26, // 27: palisade.v1.Started.caller:type_name -> palisade.v1.Caller
-	23, // 28: palisade.v1.Manifest.controls:type_name -> palisade.v1.Control
-	0,  // 29: palisade.v1.Control.where:type_name -> palisade.v1.Source
-	5,  // 30: palisade.v1.Control.state:type_name -> palisade.v1.ControlState
-	27, // 31: palisade.v1.Ended.totals:type_name -> palisade.v1.Totals
-	6,  // 32: palisade.v1.Ended.cause:type_name -> palisade.v1.EndCause
-	7,  // 33: palisade.v1.Change.kind:type_name -> palisade.v1.ChangeKind
-	26, // 34: palisade.v1.Change.caller:type_name -> palisade.v1.Caller
-	8,  // 35: palisade.v1.Finding.kind:type_name -> palisade.v1.FindingKind
-	36, // [36:36] is the sub-list for method output_type
-	36, // [36:36] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	11, // 1: palisade.v1.Event.sandbox:type_name -> palisade.v1.Sandbox
+	12, // 2: palisade.v1.Event.verdict:type_name -> palisade.v1.Verdict
+	13, // 3: palisade.v1.Event.process:type_name -> palisade.v1.Process
+	14, // 4: palisade.v1.Event.exec:type_name -> palisade.v1.Exec
+	15, // 5: palisade.v1.Event.exit:type_name -> palisade.v1.Exit
+	16, // 6: palisade.v1.Event.file:type_name -> palisade.v1.File
+	17, // 7: palisade.v1.Event.syscall:type_name -> palisade.v1.Syscall
+	18, // 8: palisade.v1.Event.connection:type_name -> palisade.v1.Connection
+	24, // 9: palisade.v1.Event.started:type_name -> palisade.v1.Started
+	27, // 10: palisade.v1.Event.ended:type_name -> palisade.v1.Ended
+	31, // 11: palisade.v1.Event.finding:type_name -> palisade.v1.Finding
+	21, // 12: palisade.v1.Event.lookup:type_name -> palisade.v1.Lookup
+	28, // 13: palisade.v1.Event.change:type_name -> palisade.v1.Change
+	22, // 14: palisade.v1.Event.device:type_name -> palisade.v1.Device
+	32, // 15: palisade.v1.Sandbox.labels:type_name -> palisade.v1.Sandbox.LabelsEntry
+	1,  // 16: palisade.v1.Verdict.action:type_name -> palisade.v1.Action
+	2,  // 17: palisade.v1.Verdict.reason:type_name -> palisade.v1.Reason
+	13, // 18: palisade.v1.Process.parent:type_name -> palisade.v1.Process
+	13, // 19: palisade.v1.Exec.process:type_name -> palisade.v1.Process
+	3,  // 20: palisade.v1.File.operation:type_name -> palisade.v1.FileOperation
+	4,  // 21: palisade.v1.Connection.state:type_name -> palisade.v1.ConnectionState
+	19, // 22: palisade.v1.Connection.source:type_name -> palisade.v1.Endpoint
+	19, // 23: palisade.v1.Connection.destination:type_name -> palisade.v1.Endpoint
+	20, // 24: palisade.v1.Connection.traffic:type_name -> palisade.v1.Traffic
+	13, // 25: palisade.v1.Connection.claimed_by:type_name -> palisade.v1.Process
+	19, // 26: palisade.v1.Lookup.source:type_name -> palisade.v1.Endpoint
+	19, // 27: palisade.v1.Lookup.resolver:type_name -> palisade.v1.Endpoint
+	5,  // 28: palisade.v1.Device.change:type_name -> palisade.v1.DeviceChange
+	23, // 29: palisade.v1.Device.device:type_name -> palisade.v1.PciDevice
+	25, // 30: palisade.v1.Started.manifest:type_name -> palisade.v1.Manifest
+	29, // 31: palisade.v1.Started.caller:type_name -> palisade.v1.Caller
+	26, // 32: palisade.v1.Manifest.controls:type_name -> palisade.v1.Control
+	23, // 33: palisade.v1.Manifest.devices:type_name -> palisade.v1.PciDevice
+	0,  // 34: palisade.v1.Control.where:type_name -> palisade.v1.Source
+	6,  // 35: palisade.v1.Control.state:type_name -> palisade.v1.ControlState
+	30, // 36: palisade.v1.Ended.totals:type_name -> palisade.v1.Totals
+	7,  // 37: palisade.v1.Ended.cause:type_name -> palisade.v1.EndCause
+	8,  // 38: palisade.v1.Change.kind:type_name -> palisade.v1.ChangeKind
+	29, // 39: palisade.v1.Change.caller:type_name -> palisade.v1.Caller
+	25, // 40: palisade.v1.Change.manifest:type_name -> palisade.v1.Manifest
+	9,  // 41: palisade.v1.Finding.kind:type_name -> palisade.v1.FindingKind
+	42, // [42:42] is the sub-list for method output_type
+	42, // [42:42] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_api_events_proto_init() }
@@ -2821,16 +3121,17 @@ func file_api_events_proto_init() {
 		(*Event_Finding)(nil),
 		(*Event_Lookup)(nil),
 		(*Event_Change)(nil),
+		(*Event_Device)(nil),
 	}
-	file_api_events_proto_msgTypes[15].OneofWrappers = []any{}
-	file_api_events_proto_msgTypes[18].OneofWrappers = []any{}
+	file_api_events_proto_msgTypes[17].OneofWrappers = []any{}
+	file_api_events_proto_msgTypes[20].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_events_proto_rawDesc), len(file_api_events_proto_rawDesc)),
-			NumEnums:      9,
-			NumMessages:   21,
+			NumEnums:      10,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -12,6 +12,8 @@ enum record_kind {
 	RECORD_SYSCALL,
 	RECORD_CONNECTION,
 	RECORD_LOOKUP,
+	RECORD_DEVICE,
+	RECORD_CLAIM,
 };
 
 // Numbered as the API's Action is. ACTION_NONE is a record without a verdict.
@@ -38,6 +40,9 @@ enum reason {
 	REASON_KILL_FAILED,
 	REASON_TOO_MANY_TASKS,
 	REASON_PROCESS_LIMIT,
+	REASON_VMM_CONFINED,
+	REASON_DEVICE_NOT_GRANTED,
+	REASON_DEVICE_IN_USE,
 
 	REASON_WRONG_PORT = 32,
 	REASON_PRIVATE_ADDRESS,
@@ -126,6 +131,7 @@ enum operation {
 	OP_TERMINAL_INPUT,
 	OP_FORK,
 	OP_FILE, // a file operation that was refused before it could be named
+	OP_NETWORK, // a confined VMM's use of a socket
 };
 
 // A record of the task programs. The three texts follow it, in order and unterminated.

@@ -72,39 +72,43 @@ const (
 	EventsOperationOP_TERMINAL_INPUT EventsOperation = 36
 	EventsOperationOP_FORK           EventsOperation = 37
 	EventsOperationOP_FILE           EventsOperation = 38
+	EventsOperationOP_NETWORK        EventsOperation = 39
 )
 
 type EventsReason uint32
 
 const (
-	EventsReasonREASON_RULE            EventsReason = 1
-	EventsReasonREASON_NO_RULE         EventsReason = 2
-	EventsReasonREASON_SELF_PROTECTION EventsReason = 3
-	EventsReasonREASON_PATH_TOO_LONG   EventsReason = 4
-	EventsReasonREASON_OUTSIDE_ROOT    EventsReason = 5
-	EventsReasonREASON_PATH_UNREADABLE EventsReason = 6
-	EventsReasonREASON_MEMORY_BACKED   EventsReason = 7
-	EventsReasonREASON_GAINS_ACCESS    EventsReason = 8
-	EventsReasonREASON_CHANGES_RULES   EventsReason = 9
-	EventsReasonREASON_SHADOWS_RULE    EventsReason = 10
-	EventsReasonREASON_FIXED_MOUNTS    EventsReason = 11
-	EventsReasonREASON_KILL_FAILED     EventsReason = 12
-	EventsReasonREASON_TOO_MANY_TASKS  EventsReason = 13
-	EventsReasonREASON_PROCESS_LIMIT   EventsReason = 14
-	EventsReasonREASON_WRONG_PORT      EventsReason = 32
-	EventsReasonREASON_PRIVATE_ADDRESS EventsReason = 33
-	EventsReasonREASON_SPOOFED         EventsReason = 34
-	EventsReasonREASON_BAD_PACKET      EventsReason = 35
-	EventsReasonREASON_TOO_MANY_FLOWS  EventsReason = 36
-	EventsReasonREASON_NOT_RESOLVER    EventsReason = 37
-	EventsReasonREASON_NEVER_LOOKED_UP EventsReason = 38
-	EventsReasonREASON_NAME_MISMATCH   EventsReason = 39
-	EventsReasonREASON_UNREADABLE_NAME EventsReason = 40
-	EventsReasonREASON_BAD_QUERY       EventsReason = 41
-	EventsReasonREASON_TOO_MANY_NAMES  EventsReason = 42
-	EventsReasonREASON_ISOLATED        EventsReason = 43
-	EventsReasonREASON_BYTE_LIMIT      EventsReason = 44
-	EventsReasonREASON_DEADLINE        EventsReason = 45
+	EventsReasonREASON_RULE               EventsReason = 1
+	EventsReasonREASON_NO_RULE            EventsReason = 2
+	EventsReasonREASON_SELF_PROTECTION    EventsReason = 3
+	EventsReasonREASON_PATH_TOO_LONG      EventsReason = 4
+	EventsReasonREASON_OUTSIDE_ROOT       EventsReason = 5
+	EventsReasonREASON_PATH_UNREADABLE    EventsReason = 6
+	EventsReasonREASON_MEMORY_BACKED      EventsReason = 7
+	EventsReasonREASON_GAINS_ACCESS       EventsReason = 8
+	EventsReasonREASON_CHANGES_RULES      EventsReason = 9
+	EventsReasonREASON_SHADOWS_RULE       EventsReason = 10
+	EventsReasonREASON_FIXED_MOUNTS       EventsReason = 11
+	EventsReasonREASON_KILL_FAILED        EventsReason = 12
+	EventsReasonREASON_TOO_MANY_TASKS     EventsReason = 13
+	EventsReasonREASON_PROCESS_LIMIT      EventsReason = 14
+	EventsReasonREASON_VMM_CONFINED       EventsReason = 15
+	EventsReasonREASON_DEVICE_NOT_GRANTED EventsReason = 16
+	EventsReasonREASON_DEVICE_IN_USE      EventsReason = 17
+	EventsReasonREASON_WRONG_PORT         EventsReason = 32
+	EventsReasonREASON_PRIVATE_ADDRESS    EventsReason = 33
+	EventsReasonREASON_SPOOFED            EventsReason = 34
+	EventsReasonREASON_BAD_PACKET         EventsReason = 35
+	EventsReasonREASON_TOO_MANY_FLOWS     EventsReason = 36
+	EventsReasonREASON_NOT_RESOLVER       EventsReason = 37
+	EventsReasonREASON_NEVER_LOOKED_UP    EventsReason = 38
+	EventsReasonREASON_NAME_MISMATCH      EventsReason = 39
+	EventsReasonREASON_UNREADABLE_NAME    EventsReason = 40
+	EventsReasonREASON_BAD_QUERY          EventsReason = 41
+	EventsReasonREASON_TOO_MANY_NAMES     EventsReason = 42
+	EventsReasonREASON_ISOLATED           EventsReason = 43
+	EventsReasonREASON_BYTE_LIMIT         EventsReason = 44
+	EventsReasonREASON_DEADLINE           EventsReason = 45
 )
 
 type EventsRecordFlag uint32
@@ -139,6 +143,8 @@ const (
 	EventsRecordKindRECORD_SYSCALL    EventsRecordKind = 5
 	EventsRecordKindRECORD_CONNECTION EventsRecordKind = 6
 	EventsRecordKindRECORD_LOOKUP     EventsRecordKind = 7
+	EventsRecordKindRECORD_DEVICE     EventsRecordKind = 8
+	EventsRecordKindRECORD_CLAIM      EventsRecordKind = 9
 )
 
 type EventsTableAccess uint32
