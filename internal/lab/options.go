@@ -11,6 +11,7 @@ type config struct {
 	native            bool
 	countInstructions bool
 	oneCPU            bool
+	devices           bool
 }
 
 // WithBinaries builds static programs before any host boots, for [Binary] to

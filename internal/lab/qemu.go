@@ -33,6 +33,9 @@ func (h *host) qemu(ctx context.Context, plan boot.Plan) *exec.Cmd {
 	for tag, dir := range plan.Writable {
 		args = append(args, "-virtfs", share(tag, dir))
 	}
+	if h.devices {
+		args = append(args, deviceArgs...)
+	}
 	if h.countInstructions {
 		args = append(args, "-cpu", "max", "-smp", "1", "-icount", "shift=0,sleep=off")
 	} else {
