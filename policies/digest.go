@@ -19,6 +19,9 @@ func (p *Policy) digest() (string, error) {
 	if p.auditsLimits {
 		lines = append(lines, "limits audited")
 	}
+	if p.auditsSilence {
+		lines = append(lines, "silence audited")
+	}
 	for name, s := range p.sections {
 		lines = append(lines, fmt.Sprintf("section %s %t %t %t", name, s.Present, s.Allowlist, s.Audited))
 	}

@@ -107,7 +107,7 @@ func (p *Policy) explainSettings(layers []*layer) []Statement {
 	n.say(donor(layers, s.OnBreach, func(l *layer) document.Response { return l.OnBreach }),
 		string(s.OnBreach), "when a limit is hit, "+responseMeanings[s.OnBreach]+"; audit mode only alerts", "onBreach")
 	n.say(donor(layers, s.OnSilence, func(l *layer) document.Response { return l.OnSilence }),
-		string(s.OnSilence), "when a running guest's sensor goes quiet, "+responseMeanings[s.OnSilence], "onSilence")
+		string(s.OnSilence), "when a running guest's sensor goes quiet, "+responseMeanings[s.OnSilence]+"; audit mode only alerts", "onSilence")
 	n.say(donor(layers, s.TraceFiles, func(l *layer) document.Detail { return l.Trace.Files }),
 		string(s.TraceFiles), detailMeanings[s.TraceFiles], "trace.files")
 	for _, l := range layers {

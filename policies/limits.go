@@ -36,10 +36,22 @@ func (p *Policy) OnBreach() string {
 	return string(p.settings.OnBreach)
 }
 
-// auditsLimits finds the mode of limits and onBreach as mergeSections does a section's.
-func auditsLimits(layers []*layer) bool {
+// OnSilence returns what happens when a running guest's sensor goes quiet, as OnBreach does for a limit.
+func (p *Policy) OnSilence() string {
+	if p.auditsSilence {
+		return "alert"
+	}
+	return string(p.settings.OnSilence)
+}
+
+func hasLimits(l *layer) bool { return l.Limits != (document.Limits{}) || l.OnBreach != "" }
+
+func hasOnSilence(l *layer) bool { return l.OnSilence != "" }
+
+// auditsKeys finds the mode of keys that have none of their own, as mergeSections does a section's.
+func auditsKeys(layers []*layer, present func(*layer) bool) bool {
 	return inherit(layers, func(l *layer) document.Mode {
-		if l.Limits != (document.Limits{}) || l.OnBreach != "" {
+		if present(l) {
 			return cmp.Or(l.Mode, "enforce")
 		}
 		return l.Mode

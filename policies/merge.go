@@ -13,7 +13,8 @@ import (
 // merge joins layers, of which the last is the policy's own file.
 func merge(layers []*layer) (*Policy, error) {
 	top := layers[len(layers)-1]
-	p := &Policy{name: cmp.Or(string(top.Name), stem(top.file)), rules: []string{"default"}, sections: mergeSections(layers), files: keep(layers), auditsLimits: auditsLimits(layers)}
+	p := &Policy{name: cmp.Or(string(top.Name), stem(top.file)), rules: []string{"default"}, sections: mergeSections(layers), files: keep(layers)}
+	p.auditsLimits, p.auditsSilence = auditsKeys(layers, hasLimits), auditsKeys(layers, hasOnSilence)
 	for _, l := range layers {
 		if err := p.addRules(l); err != nil {
 			return nil, err

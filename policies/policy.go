@@ -31,8 +31,8 @@ type Policy struct {
 	egress, ingress []netRule
 	proxies         []proxyRule
 
-	settings     settings
-	auditsLimits bool
+	settings                    settings
+	auditsLimits, auditsSilence bool
 	// files and grants are what the policy was made from.
 	files  []keptFile
 	grants []keptGrant
