@@ -23,6 +23,7 @@ type changeType struct {
 // so that counting those counts sandboxes.
 var changeTypes = map[api.ChangeKind]changeType{
 	api.ChangeKind_CHANGE_KIND_UPDATE:      {"sandbox", "updated", updating, informational},
+	api.ChangeKind_CHANGE_KIND_MANIFEST:    {"sandbox", "reconfigured", updating, informational},
 	api.ChangeKind_CHANGE_KIND_DETACH:      {"sandbox", "detached", removing, low},
 	api.ChangeKind_CHANGE_KIND_STOP:        {"sandbox", "stopped", disabling, low},
 	api.ChangeKind_CHANGE_KIND_FREEZE:      {"sandbox", "frozen", disabling, low},

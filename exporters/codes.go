@@ -66,6 +66,9 @@ func eventCode(event *api.Event) (subject, what string) {
 			result = denied // a packet has no process to kill
 		}
 		return "dns", string(result)
+	case *api.Event_Device:
+		what, _ = deviceChange(body.Device)
+		return "device", what
 	case *api.Event_Started:
 		return "sandbox", "started"
 	case *api.Event_Ended:

@@ -44,6 +44,8 @@ func (o *ocsf) body(event *api.Event) {
 		o.bytes(`,"query":{"hostname":`, lookup.GetName())
 		o.word(`,"class":"IN","type":`, queryTypeName(lookup.GetType()))
 		o.raw(`}`)
+	case *api.Event_Device:
+		o.peripheral(body.Device.GetDevice())
 	case *api.Event_Started, *api.Event_Ended:
 		o.app(event.Sandbox)
 	case *api.Event_Change:
@@ -128,12 +130,21 @@ func (o *ocsf) unmappedBody(event *api.Event) {
 		o.word(`,"operation":`, fileOperations.of(body.File.GetOperation()))
 	case *api.Event_Syscall:
 		o.syscall(body.Syscall)
+	case *api.Event_Connection:
+		if claimOf(event) != nil {
+			o.raw(`,"actor_claimed_by":"guest"`)
+		}
+	case *api.Event_Device:
+		o.pciDevice(`,"device":`, body.Device.GetDevice())
 	case *api.Event_Started:
 		o.manifest(body.Started.GetManifest())
 	case *api.Event_Ended:
 		o.ended(body.Ended)
 	case *api.Event_Change:
 		o.optional(`,"reason":`, []byte(body.Change.GetReason()))
+		if manifest := body.Change.GetManifest(); manifest != nil {
+			o.manifest(manifest)
+		}
 	case *api.Event_Finding:
 		if body.Finding.GetKind() == api.FindingKind_FINDING_KIND_LOSS {
 			o.uint(`,"lost":`, body.Finding.GetLost())

@@ -20,6 +20,7 @@ const (
 	low           = 2
 	medium        = 3
 	high          = 4
+	critical      = 5
 )
 
 // classify places an event, which must have a body, in OCSF.
@@ -40,6 +41,9 @@ func classify(event *api.Event) (class, activity) {
 		return class{4001, "Network Activity"}, connectionActivity(event)
 	case *api.Event_Lookup:
 		return class{4003, "DNS Activity"}, activity{1, "Query"}
+	case *api.Event_Device:
+		_, change := deviceChange(body.Device)
+		return class{1010, "Peripheral Activity"}, change
 	case *api.Event_Started:
 		return class{6002, "Application Lifecycle"}, starting
 	case *api.Event_Ended:
@@ -88,7 +92,10 @@ func connectionActivity(event *api.Event) activity {
 func severity(event *api.Event) int64 {
 	if finding := event.GetFinding(); finding != nil {
 		switch finding.Kind {
-		case api.FindingKind_FINDING_KIND_GUEST_STREAM, api.FindingKind_FINDING_KIND_TAMPERING, api.FindingKind_FINDING_KIND_DEGRADED:
+		case api.FindingKind_FINDING_KIND_VMM_ESCAPE:
+			return critical
+		case api.FindingKind_FINDING_KIND_GUEST_STREAM, api.FindingKind_FINDING_KIND_TAMPERING, api.FindingKind_FINDING_KIND_DEGRADED,
+			api.FindingKind_FINDING_KIND_GUEST_SILENT, api.FindingKind_FINDING_KIND_UNREPORTED_TRAFFIC, api.FindingKind_FINDING_KIND_SEQUENCE_GAP:
 			return high
 		default:
 			return medium
@@ -102,7 +109,7 @@ func severity(event *api.Event) int64 {
 		return informational
 	case verdict.Audited:
 		return low
-	case verdict.Action == api.Action_ACTION_KILL, verdict.Reason == api.Reason_REASON_SELF_PROTECTION:
+	case verdict.Action == api.Action_ACTION_KILL, verdict.Reason == api.Reason_REASON_SELF_PROTECTION, verdict.Reason == api.Reason_REASON_VMM_CONFINED:
 		return high
 	default:
 		return medium

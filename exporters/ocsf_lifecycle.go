@@ -48,6 +48,14 @@ func (o *ocsf) ended(ended *api.Ended) {
 func (o *ocsf) manifest(m *api.Manifest) {
 	o.text(`,"manifest":{"boundary":`, m.GetBoundary())
 	o.text(`,"kernel":`, m.GetKernel())
+	o.optional(`,"vmm":`, []byte(m.GetVmm()))
+	if devices := m.GetDevices(); len(devices) > 0 {
+		o.raw(`,"devices":[`)
+		for i, device := range devices {
+			o.pciDevice(comma(i), device)
+		}
+		o.raw(`]`)
+	}
 	o.raw(`,"controls":[`)
 	for i, control := range m.GetControls() {
 		o.raw(comma(i))

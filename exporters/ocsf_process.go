@@ -2,6 +2,7 @@ package exporters
 
 import (
 	"bytes"
+	"cmp"
 	"math"
 
 	"github.com/palisade-sandbox/palisade/api"
@@ -24,8 +25,16 @@ const (
 	symbolicLink = 7
 )
 
+// claimOf returns the process that a guest says opened a flow, unless the host knows one itself.
+func claimOf(event *api.Event) *api.Process {
+	if event.GetProcess() != nil {
+		return nil
+	}
+	return event.GetConnection().GetClaimedBy()
+}
+
 func (o *ocsf) actor(event *api.Event, sandbox *sandboxParts) {
-	switch p := event.Process; {
+	switch p := cmp.Or(event.Process, claimOf(event)); {
 	case p != nil:
 		o.raw(`,"actor":{"process":`)
 		if event.GetExec() != nil || event.GetExit() != nil {

@@ -120,8 +120,12 @@ func samples() []*api.Event {
 	}
 	kinds = append(kinds, lookup("_x._tcp.a.test"), lookup(""), lookup("odd \xff\n"))
 	for _, state := range values[api.ConnectionState](api.ConnectionState_name) {
-		kinds = append(kinds, connection(state))
+		kinds = append(kinds, connection(state), claimed(state))
 	}
+	for _, change := range values[api.DeviceChange](api.DeviceChange_name) {
+		kinds = append(kinds, deviceEvent(change, gpu("odd\n\x1b[2J")), deviceEvent(change, nil))
+	}
+	kinds = append(kinds, reconfigured())
 	for _, kind := range values[api.FindingKind](api.FindingKind_name) {
 		kinds = append(kinds, finding(kind, "detail"))
 	}

@@ -22,6 +22,12 @@ func logLine(event *api.Event) string {
 	if p := event.GetProcess(); p != nil {
 		message += fmt.Sprintf(" [pid %d]", p.Pid)
 	}
+	if p := claimOf(event); p != nil {
+		message += fmt.Sprintf(" [by %s, pid %d, says the guest]", describeProcess(p), p.Pid)
+	}
+	if manifest := event.GetChange().GetManifest(); manifest != nil {
+		message += "; now " + describeManifest(manifest)
+	}
 	if event.GetCount() > 1 {
 		message += fmt.Sprintf(" [%d times]", event.Count)
 	}
@@ -32,7 +38,13 @@ func logLine(event *api.Event) string {
 func describeOrdinary(event *api.Event) string {
 	switch body := event.GetBody().(type) {
 	case *api.Event_Started:
-		return "started" + describeCaller(body.Started.GetCaller()) + describeManifest(body.Started.GetManifest())
+		line := "started" + describeCaller(body.Started.GetCaller())
+		if manifest := body.Started.GetManifest(); manifest != nil {
+			line += ": " + describeManifest(manifest)
+		}
+		return line
+	case *api.Event_Device:
+		return describeDeviceChange(body.Device)
 	case *api.Event_Ended:
 		return describeEnd(body.Ended)
 	case *api.Event_Exit:
@@ -71,16 +83,23 @@ func describeOrdinary(event *api.Event) string {
 }
 
 func describeManifest(m *api.Manifest) string {
-	if m == nil {
-		return ""
-	}
 	parts := []string{"boundary " + sentence(m.Boundary)}
+	if m.Vmm != "" {
+		parts = append(parts, "vmm "+sentence(m.Vmm))
+	}
+	for _, device := range m.Devices {
+		part := describeDevice(device)
+		if len(device.GetProblems()) > 0 {
+			part += " unsafe"
+		}
+		parts = append(parts, part)
+	}
 	for _, control := range m.Controls {
 		if control.GetState() != api.ControlState_CONTROL_STATE_NOT_REQUESTED {
 			parts = append(parts, sentence(control.GetName())+" "+spaced(controlStates.of(control.GetState())))
 		}
 	}
-	return ": " + strings.Join(parts, ", ")
+	return strings.Join(parts, ", ")
 }
 
 func describeEnd(ended *api.Ended) string {

@@ -92,6 +92,8 @@ func describeAction(event *api.Event) string {
 			return "" // it was shown when it opened
 		}
 		return describeFlow(body.Connection)
+	case *api.Event_Device:
+		return describeDevice(body.Device.GetDevice())
 	case *api.Event_Lookup:
 		// Without the type, so that a resolver's A and AAAA queries fold.
 		return "lookup of " + shownName(body.Lookup.GetName())
@@ -149,6 +151,10 @@ var plainReasons = map[api.Reason]string{
 	api.Reason_REASON_BYTE_LIMIT:    "limits.egressBytes is reached",
 	api.Reason_REASON_DEADLINE:      "limits.duration is over",
 	api.Reason_REASON_ISOLATED:      "the sandbox is isolated",
+
+	api.Reason_REASON_VMM_CONFINED:       "the VMM is confined",
+	api.Reason_REASON_DEVICE_NOT_GRANTED: "the policy doesn't grant the device, or devices.max is reached",
+	api.Reason_REASON_DEVICE_IN_USE:      "a sandbox owns the device",
 }
 
 func describeCause(verdict *api.Verdict) string {

@@ -66,6 +66,8 @@ func isOwnDoing(e *api.Event) bool {
 	case api.Reason_REASON_ISOLATED, api.Reason_REASON_BYTE_LIMIT, api.Reason_REASON_DEADLINE, api.Reason_REASON_PROCESS_LIMIT,
 		api.Reason_REASON_TOO_MANY_TASKS, api.Reason_REASON_TOO_MANY_FLOWS, api.Reason_REASON_TOO_MANY_NAMES:
 		return false
+	case api.Reason_REASON_DEVICE_IN_USE: // A device's owner hears of strangers' tries too.
+		return false
 	}
 	// A stranger's port scan must not spend the budget, nor a change of policy that ends flows.
 	return !e.GetConnection().GetInbound() && e.GetConnection().GetState() != api.ConnectionState_CONNECTION_STATE_CLOSED

@@ -26,6 +26,8 @@ func Target(e *api.Event) (key string, ok bool) {
 		return "exec " + string(body.Exec.GetPath()), true
 	case *api.Event_Syscall:
 		return "syscall " + body.Syscall.GetName(), true
+	case *api.Event_Device:
+		return fmt.Sprint("device ", body.Device.GetDevice().GetGroup()), true
 	case *api.Event_Lookup:
 		return lookupTarget(string(body.Lookup.GetName())), true
 	case *api.Event_Connection:

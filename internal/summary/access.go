@@ -25,18 +25,19 @@ const (
 	kindExec
 	kindWrite
 	kindSyscall
+	kindDevice
 	kindRead
 	kindAccept
 	kindPacket
 	kinds
 )
 
-var kindNames = [kinds]string{"lookup", "connect", "exec", "write", "syscall", "read", "accept", "packet"}
+var kindNames = [kinds]string{"lookup", "connect", "exec", "write", "syscall", "device", "read", "accept", "packet"}
 
 // access is what a sandbox tried.
 type access struct {
 	kind kind
-	// name is a path, a host name or an operation; newName is a rename's or a link's.
+	// name is a path, a host name, an operation or a device; newName is a rename's or a link's.
 	name, newName string
 	directory     bool
 	peer          netip.Addr
@@ -59,6 +60,9 @@ func accessOf(e *api.Event) access {
 		a = access{kind: kindExec, name: string(body.Exec.GetPath())}
 	case *api.Event_Syscall:
 		a = access{kind: kindSyscall, name: body.Syscall.GetName()}
+	case *api.Event_Device:
+		d := body.Device.GetDevice()
+		a = access{kind: kindDevice, name: cmp.Or(d.GetAddress(), fmt.Sprint("iommu-group-", d.GetGroup()))}
 	case *api.Event_Lookup:
 		a = access{kind: kindLookup, name: string(body.Lookup.GetName()), truncated: e.Truncated}
 	case *api.Event_Connection:

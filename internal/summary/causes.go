@@ -34,6 +34,10 @@ var causes = map[api.Reason]string{
 	api.Reason_REASON_ISOLATED:        "the sandbox was isolated; 'palisade release' reconnects it",
 	api.Reason_REASON_BYTE_LIMIT:      "limits.egressBytes is reached; 'palisade grant --limit' raises it",
 	api.Reason_REASON_DEADLINE:        "limits.duration is reached; 'palisade grant --limit' raises it",
+
+	api.Reason_REASON_VMM_CONFINED:       "the VMM is confined, and may have been taken over; if the file is its own, add it to vmmPaths or --vmm-path",
+	api.Reason_REASON_DEVICE_NOT_GRANTED: "devices.vfio doesn't grant the device, or devices.max is reached",
+	api.Reason_REASON_DEVICE_IN_USE:      "a sandbox owns the device, and it serves one at a time",
 }
 
 func (g *group) cause() string {

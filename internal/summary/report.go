@@ -30,7 +30,7 @@ type Report struct {
 type Denial struct {
 	// Outcome is killed, denied or audited.
 	Outcome string `json:"outcome"`
-	// Access is lookup, connect, exec, write, syscall, read, accept or packet.
+	// Access is lookup, connect, exec, write, syscall, device, read, accept or packet.
 	Access       string   `json:"access"`
 	Target       string   `json:"target"`
 	OtherTargets int      `json:"otherTargets"`

@@ -32,6 +32,8 @@ type Event struct {
 	Query          struct{ Hostname, Type string } `json:"query"`
 	ConnectionInfo ConnectionInfo                  `json:"connection_info"`
 	Traffic        Traffic                         `json:"traffic"`
+
+	PeripheralDevice struct{ Name, UID, Model string } `json:"peripheral_device"`
 }
 
 // String returns the event's line.
@@ -113,6 +115,8 @@ type Unmapped struct {
 	AuditedAction           string `json:"audited_action"`
 	AncestryTruncated       bool   `json:"ancestry_truncated"`
 	ExitCode                int    `json:"exit_code"`
+	ActorClaimedBy          string `json:"actor_claimed_by"`
+	Device                  Device
 	Manifest                Manifest
 	Totals                  Totals
 }
@@ -123,12 +127,20 @@ type Totals struct {
 	EgressBytes                                     *uint64 `json:"egress_bytes"`
 }
 
-// Manifest is what a start event says confines the sandbox.
+// Manifest is what a start or a change says confines the sandbox.
 type Manifest struct {
-	Boundary, Kernel string
-	Controls         []Control
-	Uncovered        []string
+	Boundary, Kernel, VMM string
+	Devices               []Device
+	Controls              []Control
+	Uncovered             []string
 }
 
 // Control is one entry of a manifest.
 type Control struct{ Name, Where, State, Reason string }
+
+// Device is a PCI device, of an event or a manifest.
+type Device struct {
+	Address, ID string
+	Group       uint32 `json:"iommu_group"`
+	Problems    []string
+}

@@ -1,0 +1,101 @@
+package exporters_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/palisade-sandbox/palisade/api"
+	"github.com/palisade-sandbox/palisade/exporters"
+	"github.com/palisade-sandbox/palisade/internal/lab/ocsftest"
+)
+
+func gpu(problems ...string) *api.PciDevice {
+	return &api.PciDevice{Address: "0000:41:00.0", Id: "10de:2330", Group: 7, Problems: problems}
+}
+
+func deviceEvent(change api.DeviceChange, device *api.PciDevice) *api.Event {
+	return &api.Event{Body: &api.Event_Device{Device: &api.Device{Change: change, Device: device}}}
+}
+
+func refusedDevice(reason api.Reason) *api.Event {
+	event := deviceEvent(api.DeviceChange_DEVICE_CHANGE_REFUSED, &api.PciDevice{Group: 7})
+	event.Process = cat()
+	return judged(event, &api.Verdict{Action: api.Action_ACTION_DENY, Reason: reason, Rule: "default"})
+}
+
+func claimed(state api.ConnectionState) *api.Event {
+	event := connection(state)
+	event.GetConnection().ClaimedBy = cat()
+	return event
+}
+
+func reconfigured() *api.Event {
+	manifest := &api.Manifest{Boundary: "microvm-unsafe-dma", Vmm: "qemu", Devices: []*api.PciDevice{gpu("no reset"), {Group: 9}}}
+	return &api.Event{Body: &api.Event_Change{Change: &api.Change{Kind: api.ChangeKind_CHANGE_KIND_MANIFEST, Detail: "it got a device", Manifest: manifest}}}
+}
+
+func TestDeviceEvents(t *testing.T) {
+	for want, event := range map[string]*api.Event{
+		"1010/1 device.assigned action=0 severity=1 {0000:41:00.0 0000:41:00.0 10de:2330} [a b]": judged(deviceEvent(api.DeviceChange_DEVICE_CHANGE_ASSIGNED, gpu("a", "b")), nil),
+		"1010/2 device.released action=0 severity=1 {0000:41:00.0 0000:41:00.0 10de:2330} []":    judged(deviceEvent(api.DeviceChange_DEVICE_CHANGE_RELEASED, gpu()), nil),
+		"1010/1 device.denied action=2 severity=3 {IOMMU group 7  } []":                          refusedDevice(api.Reason_REASON_DEVICE_IN_USE),
+	} {
+		e := ocsftest.Check(t, event)
+		equal(t, "event", fmt.Sprintf("%d/%d %s action=%d severity=%d %v %v",
+			e.ClassUID, e.ActivityID, e.Metadata.EventCode, e.ActionID, e.SeverityID, e.PeripheralDevice, e.Unmapped.Device.Problems), want)
+		equal(t, "group", e.Unmapped.Device.Group, 7)
+	}
+}
+
+func TestAGuestsClaimIsMarked(t *testing.T) {
+	event := judged(claimed(api.ConnectionState_CONNECTION_STATE_OPENED), nil)
+	e := ocsftest.Check(t, event)
+	equal(t, "claim", []string{e.Actor.Process.File.Path, e.Actor.Process.ParentProcess.Name, e.Actor.AppUID, e.Unmapped.ActorClaimedBy}, []string{"/usr/bin/cat", "sh", "a", "guest"})
+
+	event.Process = cat().Parent
+	e = ocsftest.Check(t, event)
+	equal(t, "what the host knows comes first", []string{e.Actor.Process.Name, e.Unmapped.ActorClaimedBy}, []string{"sh", ""})
+	equal(t, "no claim", ocsftest.Check(t, judged(connection(api.ConnectionState_CONNECTION_STATE_OPENED), nil)).Unmapped.ActorClaimedBy, "")
+}
+
+func TestAnEscapeOutranksEverything(t *testing.T) {
+	escape := judged(finding(api.FindingKind_FINDING_KIND_VMM_ESCAPE, "x"), nil)
+	escape.Process = cat()
+	e := ocsftest.Check(t, escape)
+	equal(t, "escape", fmt.Sprintln(e.Metadata.EventCode, e.SeverityID, e.Actor.Process.PID), "finding.vmm_escape 5 4\n")
+	for _, kind := range []api.FindingKind{api.FindingKind_FINDING_KIND_GUEST_SILENT, api.FindingKind_FINDING_KIND_UNREPORTED_TRAFFIC, api.FindingKind_FINDING_KIND_SEQUENCE_GAP} {
+		equal(t, kind.String(), ocsftest.Check(t, judged(finding(kind, "x"), nil)).SeverityID, 4)
+	}
+	equal(t, "its denial", ocsftest.Check(t, judged(read("/a"), verdict(api.Action_ACTION_DENY, api.Reason_REASON_VMM_CONFINED))).SeverityID, 4)
+}
+
+func TestAChangedManifestIsWritten(t *testing.T) {
+	e := ocsftest.Check(t, judged(reconfigured(), nil))
+	equal(t, "code", e.Metadata.EventCode, "sandbox.reconfigured")
+	equal(t, "manifest", e.Unmapped.Manifest, ocsftest.Manifest{
+		Boundary: "microvm-unsafe-dma", VMM: "qemu", Controls: []ocsftest.Control{}, Uncovered: []string{},
+		Devices: []ocsftest.Device{{Address: "0000:41:00.0", ID: "10de:2330", Group: 7, Problems: []string{"no reset"}}, {Group: 9}},
+	})
+}
+
+func TestTextOfDevicesAndClaims(t *testing.T) {
+	var out strings.Builder
+	export(t, exporters.NewText(&out, exporters.WithAll()),
+		judged(deviceEvent(api.DeviceChange_DEVICE_CHANGE_ASSIGNED, gpu("no reset")), nil),
+		judged(deviceEvent(api.DeviceChange_DEVICE_CHANGE_RELEASED, gpu()), nil),
+		refusedDevice(api.Reason_REASON_DEVICE_NOT_GRANTED),
+		judged(reconfigured(), nil),
+		judged(claimed(api.ConnectionState_CONNECTION_STATE_OPENED), nil),
+		judged(claimed(api.ConnectionState_CONNECTION_STATE_REFUSED), deny()),
+		judged(execEvent(), verdict(api.Action_ACTION_DENY, api.Reason_REASON_VMM_CONFINED)),
+	)
+	equal(t, "lines", strings.ReplaceAll(out.String(), "2023-11-14T22:13:20.123Z box ", ""), `assigned device 0000:41:00.0 [10de:2330], which is unsafe: no reset
+released device 0000:41:00.0 [10de:2330]
+denied IOMMU group 7 by /usr/bin/cat (the policy doesn't grant the device, or devices.max is reached) [pid 4]
+sandbox reconfigured: it got a device; now boundary microvm-unsafe-dma, vmm qemu, device 0000:41:00.0 [10de:2330] unsafe, IOMMU group 9
+allowed tcp to 192.0.2.1:443 [by /usr/bin/cat, pid 4, says the guest]
+denied tcp to 192.0.2.1:443 (rule agent.yaml:7) [by /usr/bin/cat, pid 4, says the guest]
+denied exec /usr/bin/cat by sh [/usr/bin/dash] (the VMM is confined) [pid 3]
+`)
+}
