@@ -385,6 +385,8 @@ const (
 	ConnectionState_CONNECTION_STATE_OPENED      ConnectionState = 1
 	ConnectionState_CONNECTION_STATE_REFUSED     ConnectionState = 2
 	ConnectionState_CONNECTION_STATE_CLOSED      ConnectionState = 3
+	// A guest named the process of a flow whose events had all gone out without one.
+	ConnectionState_CONNECTION_STATE_CLAIMED ConnectionState = 4
 )
 
 // Enum value maps for ConnectionState.
@@ -394,12 +396,14 @@ var (
 		1: "CONNECTION_STATE_OPENED",
 		2: "CONNECTION_STATE_REFUSED",
 		3: "CONNECTION_STATE_CLOSED",
+		4: "CONNECTION_STATE_CLAIMED",
 	}
 	ConnectionState_value = map[string]int32{
 		"CONNECTION_STATE_UNSPECIFIED": 0,
 		"CONNECTION_STATE_OPENED":      1,
 		"CONNECTION_STATE_REFUSED":     2,
 		"CONNECTION_STATE_CLOSED":      3,
+		"CONNECTION_STATE_CLAIMED":     4,
 	}
 )
 
@@ -2948,12 +2952,13 @@ const file_api_events_proto_rawDesc = "" +
 	"\x12\x1c\n" +
 	"\x18FILE_OPERATION_SET_TIMES\x10\v\x12!\n" +
 	"\x1dFILE_OPERATION_SET_ATTRIBUTES\x10\f\x12\x1a\n" +
-	"\x16FILE_OPERATION_CONNECT\x10\r*\x8b\x01\n" +
+	"\x16FILE_OPERATION_CONNECT\x10\r*\xa9\x01\n" +
 	"\x0fConnectionState\x12 \n" +
 	"\x1cCONNECTION_STATE_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17CONNECTION_STATE_OPENED\x10\x01\x12\x1c\n" +
 	"\x18CONNECTION_STATE_REFUSED\x10\x02\x12\x1b\n" +
-	"\x17CONNECTION_STATE_CLOSED\x10\x03*\x80\x01\n" +
+	"\x17CONNECTION_STATE_CLOSED\x10\x03\x12\x1c\n" +
+	"\x18CONNECTION_STATE_CLAIMED\x10\x04*\x80\x01\n" +
 	"\fDeviceChange\x12\x1d\n" +
 	"\x19DEVICE_CHANGE_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16DEVICE_CHANGE_ASSIGNED\x10\x01\x12\x1a\n" +

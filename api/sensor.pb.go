@@ -31,6 +31,7 @@ type SensorMessage struct {
 	//	*SensorMessage_Batch_
 	//	*SensorMessage_Status_
 	//	*SensorMessage_Reply_
+	//	*SensorMessage_Claim
 	Body          isSensorMessage_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -118,6 +119,15 @@ func (x *SensorMessage) GetReply() *SensorMessage_Reply {
 	return nil
 }
 
+func (x *SensorMessage) GetClaim() *Claim {
+	if x != nil {
+		if x, ok := x.Body.(*SensorMessage_Claim); ok {
+			return x.Claim
+		}
+	}
+	return nil
+}
+
 type isSensorMessage_Body interface {
 	isSensorMessage_Body()
 }
@@ -142,6 +152,10 @@ type SensorMessage_Reply_ struct {
 	Reply *SensorMessage_Reply `protobuf:"bytes,5,opt,name=reply,proto3,oneof"`
 }
 
+type SensorMessage_Claim struct {
+	Claim *Claim `protobuf:"bytes,15,opt,name=claim,proto3,oneof"`
+}
+
 func (*SensorMessage_Hello_) isSensorMessage_Body() {}
 
 func (*SensorMessage_Event) isSensorMessage_Body() {}
@@ -151,6 +165,8 @@ func (*SensorMessage_Batch_) isSensorMessage_Body() {}
 func (*SensorMessage_Status_) isSensorMessage_Body() {}
 
 func (*SensorMessage_Reply_) isSensorMessage_Body() {}
+
+func (*SensorMessage_Claim) isSensorMessage_Body() {}
 
 // AgentMessage is what the host sends to a guest's sensor.
 type AgentMessage struct {
@@ -423,9 +439,10 @@ func (x *SensorMessage_Batch) GetOffset() uint64 {
 type SensorMessage_Status struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How many events the kernel numbered, and how many of them it could not queue.
-	Generated uint64 `protobuf:"varint,1,opt,name=generated,proto3" json:"generated,omitempty"`
-	Dropped   uint64 `protobuf:"varint,2,opt,name=dropped,proto3" json:"dropped,omitempty"`
-	Processes uint64 `protobuf:"varint,3,opt,name=processes,proto3" json:"processes,omitempty"`
+	Generated uint64       `protobuf:"varint,1,opt,name=generated,proto3" json:"generated,omitempty"`
+	Dropped   uint64       `protobuf:"varint,2,opt,name=dropped,proto3" json:"dropped,omitempty"`
+	Processes uint64       `protobuf:"varint,3,opt,name=processes,proto3" json:"processes,omitempty"`
+	Claims    *ClaimStatus `protobuf:"bytes,15,opt,name=claims,proto3" json:"claims,omitempty"`
 	// The workload has ended, and all its events are acknowledged.
 	Final bool `protobuf:"varint,4,opt,name=final,proto3" json:"final,omitempty"`
 	// Why the sensor can't report events or counts.
@@ -483,6 +500,13 @@ func (x *SensorMessage_Status) GetProcesses() uint64 {
 		return x.Processes
 	}
 	return 0
+}
+
+func (x *SensorMessage_Status) GetClaims() *ClaimStatus {
+	if x != nil {
+		return x.Claims
+	}
+	return nil
 }
 
 func (x *SensorMessage_Status) GetFinal() bool {
@@ -924,13 +948,14 @@ var File_api_sensor_proto protoreflect.FileDescriptor
 
 const file_api_sensor_proto_rawDesc = "" +
 	"\n" +
-	"\x10api/sensor.proto\x12\vpalisade.v1\x1a\x10api/events.proto\"\x97\b\n" +
+	"\x10api/sensor.proto\x12\vpalisade.v1\x1a\x10api/claims.proto\x1a\x10api/events.proto\"\xf5\b\n" +
 	"\rSensorMessage\x128\n" +
 	"\x05hello\x18\x01 \x01(\v2 .palisade.v1.SensorMessage.HelloH\x00R\x05hello\x12*\n" +
 	"\x05event\x18\x02 \x01(\v2\x12.palisade.v1.EventH\x00R\x05event\x128\n" +
 	"\x05batch\x18\x03 \x01(\v2 .palisade.v1.SensorMessage.BatchH\x00R\x05batch\x12;\n" +
 	"\x06status\x18\x04 \x01(\v2!.palisade.v1.SensorMessage.StatusH\x00R\x06status\x128\n" +
-	"\x05reply\x18\x05 \x01(\v2 .palisade.v1.SensorMessage.ReplyH\x00R\x05reply\x1a\xbf\x02\n" +
+	"\x05reply\x18\x05 \x01(\v2 .palisade.v1.SensorMessage.ReplyH\x00R\x05reply\x12*\n" +
+	"\x05claim\x18\x0f \x01(\v2\x12.palisade.v1.ClaimH\x00R\x05claim\x1a\xbf\x02\n" +
 	"\x05Hello\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
 	"\x05nonce\x18\x02 \x01(\x06R\x05nonce\x12%\n" +
@@ -945,11 +970,12 @@ const file_api_sensor_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\rR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\x1a\x1f\n" +
 	"\x05Batch\x12\x16\n" +
-	"\x06offset\x18\x01 \x01(\x04R\x06offset\x1a\x8e\x01\n" +
+	"\x06offset\x18\x01 \x01(\x04R\x06offset\x1a\xc0\x01\n" +
 	"\x06Status\x12\x1c\n" +
 	"\tgenerated\x18\x01 \x01(\x04R\tgenerated\x12\x18\n" +
 	"\adropped\x18\x02 \x01(\x04R\adropped\x12\x1c\n" +
-	"\tprocesses\x18\x03 \x01(\x04R\tprocesses\x12\x14\n" +
+	"\tprocesses\x18\x03 \x01(\x04R\tprocesses\x120\n" +
+	"\x06claims\x18\x0f \x01(\v2\x18.palisade.v1.ClaimStatusR\x06claims\x12\x14\n" +
 	"\x05final\x18\x04 \x01(\bR\x05final\x12\x18\n" +
 	"\afailure\x18\x05 \x01(\fR\afailure\x1a\x99\x01\n" +
 	"\x05Reply\x12\x18\n" +
@@ -1018,6 +1044,8 @@ var file_api_sensor_proto_goTypes = []any{
 	(*AgentMessage_Enforce)(nil),       // 11: palisade.v1.AgentMessage.Enforce
 	(*AgentMessage_Processes)(nil),     // 12: palisade.v1.AgentMessage.Processes
 	(*Event)(nil),                      // 13: palisade.v1.Event
+	(*Claim)(nil),                      // 14: palisade.v1.Claim
+	(*ClaimStatus)(nil),                // 15: palisade.v1.ClaimStatus
 }
 var file_api_sensor_proto_depIdxs = []int32{
 	2,  // 0: palisade.v1.SensorMessage.hello:type_name -> palisade.v1.SensorMessage.Hello
@@ -1025,18 +1053,20 @@ var file_api_sensor_proto_depIdxs = []int32{
 	3,  // 2: palisade.v1.SensorMessage.batch:type_name -> palisade.v1.SensorMessage.Batch
 	4,  // 3: palisade.v1.SensorMessage.status:type_name -> palisade.v1.SensorMessage.Status
 	5,  // 4: palisade.v1.SensorMessage.reply:type_name -> palisade.v1.SensorMessage.Reply
-	8,  // 5: palisade.v1.AgentMessage.open:type_name -> palisade.v1.AgentMessage.Open
-	9,  // 6: palisade.v1.AgentMessage.acknowledge:type_name -> palisade.v1.AgentMessage.Acknowledge
-	10, // 7: palisade.v1.AgentMessage.resolve:type_name -> palisade.v1.AgentMessage.Resolve
-	11, // 8: palisade.v1.AgentMessage.enforce:type_name -> palisade.v1.AgentMessage.Enforce
-	7,  // 9: palisade.v1.SensorMessage.Hello.users:type_name -> palisade.v1.SensorMessage.Hello.UsersEntry
-	6,  // 10: palisade.v1.SensorMessage.Reply.paths:type_name -> palisade.v1.SensorMessage.ResolvedPath
-	12, // 11: palisade.v1.AgentMessage.Enforce.processes:type_name -> palisade.v1.AgentMessage.Processes
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	14, // 5: palisade.v1.SensorMessage.claim:type_name -> palisade.v1.Claim
+	8,  // 6: palisade.v1.AgentMessage.open:type_name -> palisade.v1.AgentMessage.Open
+	9,  // 7: palisade.v1.AgentMessage.acknowledge:type_name -> palisade.v1.AgentMessage.Acknowledge
+	10, // 8: palisade.v1.AgentMessage.resolve:type_name -> palisade.v1.AgentMessage.Resolve
+	11, // 9: palisade.v1.AgentMessage.enforce:type_name -> palisade.v1.AgentMessage.Enforce
+	7,  // 10: palisade.v1.SensorMessage.Hello.users:type_name -> palisade.v1.SensorMessage.Hello.UsersEntry
+	15, // 11: palisade.v1.SensorMessage.Status.claims:type_name -> palisade.v1.ClaimStatus
+	6,  // 12: palisade.v1.SensorMessage.Reply.paths:type_name -> palisade.v1.SensorMessage.ResolvedPath
+	12, // 13: palisade.v1.AgentMessage.Enforce.processes:type_name -> palisade.v1.AgentMessage.Processes
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_api_sensor_proto_init() }
@@ -1044,6 +1074,7 @@ func file_api_sensor_proto_init() {
 	if File_api_sensor_proto != nil {
 		return
 	}
+	file_api_claims_proto_init()
 	file_api_events_proto_init()
 	file_api_sensor_proto_msgTypes[0].OneofWrappers = []any{
 		(*SensorMessage_Hello_)(nil),
@@ -1051,6 +1082,7 @@ func file_api_sensor_proto_init() {
 		(*SensorMessage_Batch_)(nil),
 		(*SensorMessage_Status_)(nil),
 		(*SensorMessage_Reply_)(nil),
+		(*SensorMessage_Claim)(nil),
 	}
 	file_api_sensor_proto_msgTypes[1].OneofWrappers = []any{
 		(*AgentMessage_Open_)(nil),

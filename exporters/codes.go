@@ -54,6 +54,8 @@ func eventCode(event *api.Event) (subject, what string) {
 		switch state := body.Connection.GetState(); {
 		case state == api.ConnectionState_CONNECTION_STATE_CLOSED:
 			return "connection", "closed"
+		case state == api.ConnectionState_CONNECTION_STATE_CLAIMED:
+			return "connection", "claimed"
 		case result == audited:
 			return "connection", string(audited)
 		case result != allowed, state == api.ConnectionState_CONNECTION_STATE_REFUSED:

@@ -82,6 +82,8 @@ func connectionActivity(event *api.Event) activity {
 	switch _, what := eventCode(event); what {
 	case "closed":
 		return activity{2, "Close"}
+	case "claimed":
+		return activity{6, "Traffic"}
 	case string(denied):
 		return activity{5, "Refuse"}
 	default:

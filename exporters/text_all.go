@@ -75,7 +75,7 @@ func describeOrdinary(event *api.Event) string {
 		action += " (" + describeCause(event.Verdict) + ")"
 	}
 	switch _, what := eventCode(event); what {
-	case "traced", string(denied):
+	case "traced", "claimed", string(denied):
 		return what + " " + action
 	default:
 		return "allowed " + action

@@ -40,7 +40,8 @@ func decode(raw []byte) (Record, error) {
 	}
 	switch bpf.EventsRecordKind(header.Kind) {
 	case bpf.EventsRecordKindRECORD_CONNECTION, bpf.EventsRecordKindRECORD_LOOKUP:
-		err = decodeNetwork(raw, event)
+		echo, err := decodeNetwork(raw, event)
+		return Record{Sandbox: header.Sandbox, Event: event, echo: echo}, err
 	default:
 		err = decodeTask(raw, event)
 	}

@@ -11,14 +11,14 @@ import (
 	"github.com/palisade-sandbox/palisade/internal/bpf"
 )
 
-// decodeNetwork gives event the body of a record of the network programs.
-func decodeNetwork(raw []byte, event *api.Event) error {
+// decodeNetwork gives event the body of a record of the network programs, and returns its echo identifier.
+func decodeNetwork(raw []byte, event *api.Event) (echo uint16, err error) {
 	r, text, err := split[bpf.NetworkConnectionRecord](raw)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	if int(r.NameLen) > len(text) {
-		return fmt.Errorf("a record has %d bytes of text but claims %d", len(text), r.NameLen)
+		return 0, fmt.Errorf("a record has %d bytes of text but claims %d", len(text), r.NameLen)
 	}
 	var name []byte
 	if r.NameLen != 0 {
@@ -29,6 +29,8 @@ func decodeNetwork(raw []byte, event *api.Event) error {
 		// An echo's identifier is no port.
 		if r.Flow.Protocol == unix.IPPROTO_TCP || r.Flow.Protocol == unix.IPPROTO_UDP {
 			e.Port = uint32(port)
+		} else {
+			echo |= port // the other end's is 0
 		}
 		for i, word := range words {
 			if r.Addressed != 0 && (i == 0 || r.Flow.Ipv6 != 0) {
@@ -48,7 +50,7 @@ func decodeNetwork(raw []byte, event *api.Event) error {
 		event.Body = &api.Event_Lookup{Lookup: &api.Lookup{
 			Name: name, Type: uint32(r.QueryType), Protocol: c.Protocol, Source: c.Source, Resolver: c.Destination,
 		}}
-		return nil
+		return 0, nil
 	}
 	c.Destination.Hostname = name
 	if c.Inbound {
@@ -62,5 +64,5 @@ func decodeNetwork(raw []byte, event *api.Event) error {
 		}
 	}
 	event.Body = &api.Event_Connection{Connection: c}
-	return nil
+	return echo, nil
 }

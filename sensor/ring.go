@@ -23,6 +23,8 @@ type Record struct {
 	// Sandbox is the sandbox's number in that kernel.
 	Sandbox uint32
 	Event   *api.Event
+	// echo is the identifier of an ICMP echo, which its event doesn't show.
+	echo uint16
 }
 
 // Ring reads the records of this kernel's programs. A record stays in the

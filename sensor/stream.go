@@ -29,6 +29,7 @@ type Stream struct {
 	host, guest    source
 	users          map[uint32]string
 	guestClock     guestClock
+	check          crossCheck
 	totals         *api.Totals
 	started, ended bool
 }
@@ -125,6 +126,8 @@ func fromKernel(event *api.Event) bool {
 	switch event.Body.(type) {
 	case *api.Event_Started, *api.Event_Ended, *api.Event_Change, *api.Event_Finding:
 		return false
+	case *api.Event_Connection:
+		return event.GetConnection().GetState() != api.ConnectionState_CONNECTION_STATE_CLAIMED
 	default:
 		return true
 	}
@@ -187,5 +190,6 @@ func (s *Stream) advance(from *source, event *api.Event) {
 	case *api.Event_Ended:
 		s.ended = true
 		s.host.processes, s.guest.processes = processTable{}, processTable{}
+		s.check.flows, s.check.suspects.byKey = flowTable{}, nil
 	}
 }

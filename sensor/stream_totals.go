@@ -18,6 +18,7 @@ func (s *Stream) End(ended *api.Ended) *api.Totals {
 			from.ledger.expect(from.ledger.due)
 			s.reportLoss(from)
 		}
+		s.reportFlows(true)
 		last := &api.Ended{}
 		proto.Merge(last, ended)
 		if last.Totals != nil {

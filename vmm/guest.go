@@ -35,6 +35,9 @@ type GuestOptions struct {
 	// OnCounts gets, when they change and finally, how many events the guest's
 	// kernel numbered and how many of those it dropped.
 	OnCounts func(generated, dropped uint64, final bool)
+	// OnClaim gets each claim, unchecked, and OnHeartbeat what each heartbeat but a final one says of claims.
+	OnClaim     func(*api.Claim)
+	OnHeartbeat func(*api.ClaimStatus)
 	// OnFault is told, at most once a minute, that the stream broke its
 	// protocol, or ended without its final counts, as when the VMM is killed.
 	OnFault func(error)

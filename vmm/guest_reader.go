@@ -85,6 +85,10 @@ func (g *Guest) follow(in *wire.Scanner, c *guestConnection) error {
 			replace(c.acknowledgements, message.GetBatch().Offset)
 		case message.GetStatus() != nil:
 			g.takeStatus(message.GetStatus(), state.final)
+		case message.GetClaim() != nil:
+			if g.options.OnClaim != nil {
+				g.options.OnClaim(message.GetClaim())
+			}
 		case message.GetReply() != nil:
 			g.update(func(s *guestState) { s.info.Tag = message.GetReply().PolicyTag })
 			if request := message.GetReply().Request; request != 0 && c.awaited.CompareAndSwap(request, 0) {
@@ -114,6 +118,9 @@ func (g *Guest) commit() {
 }
 
 func (g *Guest) takeStatus(status *api.SensorMessage_Status, wasFinal bool) {
+	if g.options.OnHeartbeat != nil && !status.Final && !wasFinal {
+		g.options.OnHeartbeat(status.Claims)
+	}
 	var failure error
 	r := &g.reader
 	changed := status.Generated != r.generated || status.Dropped != r.dropped

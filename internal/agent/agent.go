@@ -182,6 +182,7 @@ func (a *Agent) listen() (err error) {
 	go func() {
 		err := a.ring.Run(func(record sensor.Record) {
 			if s := a.sandboxes.numbered(record.Sandbox); s != nil {
+				s.report.stream.AwaitClaim(record)
 				s.report.fromHost(record.Event)
 			}
 		}, a.commit)

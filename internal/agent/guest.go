@@ -51,11 +51,14 @@ func (s *sandbox) dialGuest() *guest {
 			if info.Tag != s.now().policy.Tag() {
 				g.inForce.Store(nil)
 			}
+			stream.ExpectClaims()
 			stream.SetUsers(info.Users)
 			stream.SyncGuestClock(info.Clock.UnixNano())
 		},
-		OnEvent: s.report.fromGuest,
-		Commit:  s.agent.commit,
+		OnEvent:     s.report.fromGuest,
+		OnClaim:     s.report.claim,
+		OnHeartbeat: s.report.heartbeat,
+		Commit:      s.agent.commit,
 		OnCounts: func(generated, dropped uint64, final bool) {
 			s.report.account(api.Source_SOURCE_GUEST, generated, dropped, final)
 			g.drained.Store(final)

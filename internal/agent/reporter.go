@@ -184,6 +184,19 @@ func (r *reporter) fromGuest(event *api.Event) {
 	}
 }
 
+// claim and heartbeat needn't wait for the start event: the stream delivers nothing for them before it.
+func (r *reporter) claim(claim *api.Claim) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.stream.Claim(claim)
+}
+
+func (r *reporter) heartbeat(status *api.ClaimStatus) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.stream.Heartbeat(status)
+}
+
 func (r *reporter) account(source api.Source, generated, dropped uint64, final bool) {
 	r.afterStart(func() { r.stream.Account(source, generated, dropped, final) })
 }

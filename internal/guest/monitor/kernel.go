@@ -20,6 +20,7 @@ type kernel struct {
 	enforcer *enforcer.Enforcer
 	sandbox  *enforcer.Sandbox
 	ring     *sensor.Ring
+	claims   *claimer
 
 	cgroup    string
 	protected []string
@@ -33,7 +34,7 @@ func OpenKernel(cgroup string, protected []string) (Kernel, error) {
 	if err != nil {
 		return nil, err
 	}
-	k := &kernel{enforcer: e, cgroup: cgroup, protected: protected}
+	k := &kernel{enforcer: e, claims: newClaimer(), cgroup: cgroup, protected: protected}
 	if err = e.ProbeLSM(); err == nil {
 		k.sandbox, err = e.NewSandbox()
 	}
@@ -63,13 +64,16 @@ func (k *kernel) Enforce(compiled table.Table, limit table.ProcessLimit) error {
 		return err
 	}
 	k.confined = true
+	k.claims.start(k.enforcer, k.cgroup, k.ring)
 	debug.FreeOSMemory() // loading took far more than running does
 	return nil
 }
 
 func (k *kernel) Run(deliver func(*api.Event), commit func()) error {
-	return k.ring.Run(func(record sensor.Record) { deliver(record.Event) }, commit)
+	return errors.Join(k.ring.Run(func(record sensor.Record) { deliver(record.Event) }, commit), k.claims.finish())
 }
+
+func (k *kernel) claimer() *claimer { return k.claims }
 
 func (k *kernel) Stop() error { return k.ring.Stop() }
 

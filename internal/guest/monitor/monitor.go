@@ -44,6 +44,7 @@ type Options struct {
 type Monitor struct {
 	options Options
 	users   map[uint32]string
+	claims  *claimer
 	// born dates events, with the time since. The workload can set the wall clock.
 	born time.Time
 	// wake says that there is a batch or a last status to send.
@@ -62,6 +63,7 @@ type Monitor struct {
 // New starts reading the kernel's events.
 func New(options Options) *Monitor {
 	m := &Monitor{options: options, users: resolve.Users(options.Root), born: time.Now(), wake: make(chan struct{}, 1)}
+	m.claims = claimerOf(options)
 	m.freed = sync.NewCond(&m.mu)
 	if options.LSM == nil {
 		go m.collect()
@@ -136,6 +138,7 @@ func (m *Monitor) status() *api.SensorMessage {
 	m.mu.Lock()
 	status, err := &api.SensorMessage_Status{Final: m.final}, m.failure
 	m.mu.Unlock()
+	status.Claims = m.claims.status()
 	if m.options.LSM == nil {
 		err = errors.Join(err, m.options.Kernel.Status(status))
 	}

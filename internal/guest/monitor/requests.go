@@ -33,6 +33,9 @@ func (s *stream) answer(request *api.AgentMessage) {
 
 	s.writing.Lock()
 	defer s.writing.Unlock()
+	if request.GetEnforce() != nil && err == nil && s.opened {
+		_ = s.queue(s.status()) // so that the host knows by the reply whether flows are claimed
+	}
 	message := &api.SensorMessage{Body: &api.SensorMessage_Reply_{Reply: reply}}
 	if err == nil {
 		err = s.queue(message)

@@ -89,6 +89,7 @@ func (s *stream) open(open *api.AgentMessage_Open) {
 	_ = s.queue(s.hello(open.Nonce)) // its parts are bounded
 	if s.opened {
 		s.acknowledge(open.After)
+		s.claims.renew()
 		_ = s.queue(s.status())
 		s.notify()
 	}
@@ -122,6 +123,8 @@ func (s *stream) report(quit <-chan struct{}) {
 			return
 		case <-ticker.C:
 			s.sendNews(true)
+		case <-s.claims.ready:
+			s.sendNews(false)
 		case <-s.wake:
 			s.sendNews(false)
 		}
@@ -143,6 +146,7 @@ func (s *stream) sendNews(beat bool) {
 		s.sent = events[len(events)-1].Offset
 		_ = s.queue(&api.SensorMessage{Body: &api.SensorMessage_Batch_{Batch: &api.SensorMessage_Batch{Offset: s.sent}}})
 	}
+	s.queueClaims()
 	if beat || final {
 		_ = s.queue(s.status())
 	}
