@@ -55,7 +55,7 @@ type sandboxNetwork struct {
 
 // lastingNetworkMaps hold state, or pass it between the objects. The other maps are one object's scratch.
 var lastingNetworkMaps = []string{
-	bpf.NetworkMapLinks, bpf.NetworkMapUnloaded, bpf.NetworkMapSchedules, bpf.NetworkMapDiagrams, bpf.NetworkMapAccounts,
+	bpf.NetworkMapLinks, bpf.NetworkMapFirstUses, bpf.NetworkMapUnloaded, bpf.NetworkMapSchedules, bpf.NetworkMapDiagrams, bpf.NetworkMapAccounts,
 	bpf.NetworkMapFlowTables, bpf.NetworkMapInboundShares, bpf.NetworkMapLanes, bpf.NetworkMapOpeningTables,
 	bpf.NetworkMapGrantQueues, bpf.NetworkMapGrantTables, bpf.NetworkMapAddressTables, bpf.DnsMapQueryTables,
 	bpf.NetworkMapHandoff, bpf.NetworkMapStages, bpf.RelayMapErrand,

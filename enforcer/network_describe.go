@@ -26,7 +26,13 @@ func describeLink(l table.Link, sandbox uint32) (key bpf.NetworkLinkKey, entry *
 	switch {
 	case l.Namespace == nil || l.Index <= 0:
 		return key, nil, errors.New("a link needs a namespace and an index")
-	case len(l.MAC) != len(bpf.NetworkLink{}.Mac):
+	case l.Unknown.MAC && l.MAC != nil || l.Unknown.IPv4 && l.IPv4.IsValid() || l.Unknown.IPv6 && l.IPv6.IsValid():
+		return key, nil, errors.New("an address is both given and unknown")
+	case max(len(l.Subnets), len(l.Taken)) > table.MaxRanges:
+		return key, nil, fmt.Errorf("it has more than %d subnets or taken ranges", table.MaxRanges)
+	case slices.ContainsFunc(slices.Concat(l.Subnets, l.Taken), func(p netip.Prefix) bool { return !p.IsValid() }):
+		return key, nil, errors.New("a subnet or a taken range is not a prefix")
+	case !l.Unknown.MAC && len(l.MAC) != len(bpf.NetworkLink{}.Mac):
 		return key, nil, fmt.Errorf("%q is not an Ethernet address", l.MAC)
 	case l.IPv4.Is6() || l.IPv6.Is4() || l.Gateway4.Is6() || l.Gateway6.Is4():
 		return key, nil, errors.New("an address is of the wrong family")
@@ -49,7 +55,7 @@ func describeLink(l table.Link, sandbox uint32) (key bpf.NetworkLinkKey, entry *
 		StreamIdle:   uint64(cmp.Or(l.StreamIdle, defaultStreamIdle)),
 		DatagramIdle: uint64(cmp.Or(l.DatagramIdle, defaultDatagramIdle)),
 		ReplyMark:    binary.NativeEndian.Uint32(secret[:]) | 1<<31, // never 0, which is every unmarked packet
-		Mac:          [6]byte(l.MAC),
+		RelayDoor:    uint32(l.RelayDoor),
 	}
 	value.Ipv4.Words, value.Ipv6.Words, value.Gateway6.Words = words(l.IPv4), words(l.IPv6), words(l.Gateway6)
 	value.Gateway4.Words, value.ResolverCount = words(l.Gateway4), uint16(len(l.Resolvers))
@@ -57,10 +63,17 @@ func describeLink(l table.Link, sandbox uint32) (key bpf.NetworkLinkKey, entry *
 		value.Resolvers[i].Address.Words, value.Resolvers[i].Ipv6 = words(resolver), family(resolver)
 	}
 	copy(value.RelayPorts[:], l.RelayPorts)
-	// The link-local address that a kernel derives from the MAC address is the sandbox's too.
-	m := l.MAC
-	value.LinkLocal.Words = words(netip.AddrFrom16([16]byte{0xfe, 0x80, 8: m[0] ^ 2, m[1], m[2], 0xff, 0xfe, m[3], m[4], m[5]}))
+	if !l.Unknown.MAC {
+		setMAC(&value, [6]byte(l.MAC))
+	}
+	describeUnknown(&value, l)
 	return key, &bpf.NetworkLinkEntry{Link: value}, err
+}
+
+// setMAC also sets the link-local address that a kernel derives from it, which is the sandbox's too.
+func setMAC(l *bpf.NetworkLink, m [6]byte) {
+	l.Mac = m
+	l.LinkLocal.Words = words(netip.AddrFrom16([16]byte{0xfe, 0x80, 8: m[0] ^ 2, m[1], m[2], 0xff, 0xfe, m[3], m[4], m[5]}))
 }
 
 func words(a netip.Addr) (address [4]uint32) {

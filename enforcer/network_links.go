@@ -16,8 +16,9 @@ import (
 // GuardLink judges everything that crosses l by the sandbox's terms, which must have been set. If it
 // fails, keep the link down. All links of a sandbox share the quotas of the first.
 //
-// Calling it again, as after adoption, changes the link's description and disturbs nothing. A link that
-// another sandbox has closed is taken over. The caller keeps l.Namespace.
+// Calling it again, as after adoption, changes the link's description and disturbs nothing: an
+// address that was pinned stays so. A link that another sandbox has closed is taken over.
+// The caller keeps l.Namespace.
 func (s *Sandbox) GuardLink(l table.Link) error {
 	s.network.mu.Lock()
 	defer s.network.mu.Unlock()
@@ -42,6 +43,7 @@ func (s *Sandbox) guardLink(described table.Link) error {
 	if err := n.prepareLink(s.number, described); err != nil {
 		return err
 	}
+	s.forgetLostLinks(n)
 	l := n.links.lock(key)
 	defer n.links.unlock(l)
 	again := l.owner == s.number
@@ -74,6 +76,9 @@ func (s *Sandbox) guardLink(described table.Link) error {
 // putLink writes a link's entry. If it is the sandbox's already, that is done in place, and what the programs keep there stays.
 func (n *networkPart) putLink(key bpf.NetworkLinkKey, entry *bpf.NetworkLinkEntry, again bool) error {
 	links := n.maps[bpf.NetworkMapLinks]
+	if err := n.keepFirstUse(key, &entry.Link, again); err != nil {
+		return err
+	}
 	if !again {
 		return links.Put(key, entry)
 	}
@@ -82,7 +87,7 @@ func (n *networkPart) putLink(key bpf.NetworkLinkKey, entry *bpf.NetworkLinkEntr
 		return err
 	}
 	l, was := &entry.Link, &old.Link
-	l.ReplyMark, l.Datagrams = was.ReplyMark, was.Datagrams
+	l.ReplyMark, l.Datagrams, l.DhcpId, l.DhcpAsked = was.ReplyMark, was.Datagrams, was.DhcpId, was.DhcpAsked
 	l.ResetClock, l.ErrorClock, l.LookupClock, l.SweepClock = was.ResetClock, was.ErrorClock, was.LookupClock, was.SweepClock
 	if *l == *was {
 		return nil
@@ -98,6 +103,32 @@ func (s *Sandbox) Links() (count int) {
 		_ = s.eachLink(n, func(*guardedLink) error { count++; return nil })
 	}
 	return count
+}
+
+// forgetLostLinks keeps a sandbox whose links come and go from growing. The caller holds the sandbox's lock.
+func (s *Sandbox) forgetLostLinks(n *networkPart) {
+	var kept []bpf.NetworkLinkKey
+	_ = s.eachLink(n, func(l *guardedLink) error { kept = append(kept, l.key); return nil })
+	s.network.links = kept
+	s.network.wereOpen = slices.DeleteFunc(s.network.wereOpen, func(key bpf.NetworkLinkKey) bool { return !slices.Contains(kept, key) })
+}
+
+// DropLink gives up one link, such as a tap that was unplugged. It then passes nothing, until it is deleted or
+// guarded again for any sandbox. A link that is not the sandbox's is left alone.
+func (s *Sandbox) DropLink(namespaceCookie uint64, index int) error {
+	s.network.mu.Lock()
+	defer s.network.mu.Unlock()
+	n := s.enforcer.network.part.Load()
+	if n == nil {
+		return nil
+	}
+	return s.eachLink(n, func(l *guardedLink) error {
+		if l.key.NamespaceCookie != namespaceCookie || int(l.key.Index) != index {
+			return nil
+		}
+		defer shutLanes()
+		return errors.Join(n.disown(l), n.attacher.tidy(l))
+	})
 }
 
 // CloseLinks makes a sandbox's links drop everything from now on, and reports the end of each open flow.

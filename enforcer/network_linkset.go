@@ -117,8 +117,11 @@ func (set *linkSet) each(visit func(*guardedLink) error) (err error) {
 
 // disown deletes a link's entry, so that whatever is still attached to it passes nothing.
 func (n *networkPart) disown(l *guardedLink) error {
-	if err := n.maps[bpf.NetworkMapLinks].Delete(l.key); err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
-		return fmt.Errorf("delete the entry of link %d: %w", l.key.Index, err)
+	// In this order, as adoption finds a link by the second.
+	for _, name := range []string{bpf.NetworkMapFirstUses, bpf.NetworkMapLinks} {
+		if err := n.maps[name].Delete(l.key); err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
+			return fmt.Errorf("delete the entry of link %d: %w", l.key.Index, err)
+		}
 	}
 	l.owner, l.inOrder = 0, time.Time{}
 	return l.leaveNamespace()

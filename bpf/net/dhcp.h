@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only)
-// Lets a sandbox be a DHCP client of the host's end of its link, and nothing more.
+// Lets a sandbox be a DHCP client on its link, and nothing more.
 #pragma once
 
 #include "packet.h"
@@ -7,6 +7,7 @@
 #define DHCP_SERVER_PORT 67
 #define DHCP_CLIENT_PORT 68
 #define DHCP_REQUEST 1
+#define DHCP_REPLY 2
 #define IPV4_BROADCAST 0xffffffff
 
 // The start of a DHCP message.
@@ -34,22 +35,43 @@ static __always_inline bool is_dhcp(const struct link *link, const struct packet
 	if (p->flow.ipv6 || p->flow.protocol != PROTO_UDP || p->fragment != WHOLE ||
 	    p->flow.local_port != DHCP_CLIENT_PORT || p->flow.remote_port != DHCP_SERVER_PORT)
 		return false;
-	return (d == FROM_SANDBOX && peer == IPV4_BROADCAST) || (peer && peer == link->gateway4.words[0]);
+	if (peer && peer == link->gateway4.words[0])
+		return true;
+	return d == FROM_SANDBOX ? peer == IPV4_BROADCAST : link->unknown & UNKNOWN_IPV4;
 }
 
-static __always_inline enum screening screen_dhcp(struct __sk_buff *skb, const struct link *link, struct packet *p,
+static __always_inline bool load_dhcp(struct __sk_buff *skb, const struct packet *p, struct dhcp *message)
+{
+	__u32 at = p->transport + sizeof(struct udp);
+
+	return at + sizeof(*message) <= p->end && load(skb, at, message) &&
+	       message->hardware_len == sizeof(message->mac);
+}
+
+static __always_inline bool answers_request(const struct link *link, const struct dhcp *message)
+{
+	return message->operation == DHCP_REPLY && link->dhcp_asked && message->id == link->dhcp_id &&
+	       is_own_mac(link, message->mac);
+}
+
+static __always_inline enum screening screen_dhcp(struct __sk_buff *skb, struct link *link, struct packet *p,
 						  enum direction d)
 {
-	__u32 at = p->transport + sizeof(struct udp), own = link->ipv4.words[0], source = p->flow.local.words[0];
+	__u32 own = link->ipv4.words[0], source = p->flow.local.words[0];
 	struct dhcp message;
 
-	// A reply must start on the host. A forwarded one would be a way in that no rule opened.
-	if (d == TO_SANDBOX)
-		return skb->ingress_ifindex ? DROP_QUIETLY : PASS;
-	if (at + sizeof(message) > p->end || !load(skb, at, &message) || message.operation != DHCP_REQUEST ||
-	    message.hardware_len != sizeof(message.mac) || message.relay)
+	// A reply that doesn't start on the host is a way in that no rule opened, so it must have been asked for.
+	if (d == TO_SANDBOX) {
+		if (!skb->ingress_ifindex)
+			return PASS;
+		return link->switched && load_dhcp(skb, p, &message) && answers_request(link, &message) ? PASS
+													: DROP_QUIETLY;
+	}
+	if (!load_dhcp(skb, p, &message) || message.operation != DHCP_REQUEST || message.relay)
 		return DROP_BAD;
 	if ((source && source != own) || (message.client && message.client != own) || !is_own_mac(link, message.mac))
 		return DROP_SPOOFED;
+	link->dhcp_id = message.id;
+	link->dhcp_asked = true;
 	return PASS;
 }

@@ -10,6 +10,7 @@
 // to the stack. A direction must be a constant, so each step has two copies.
 
 #include "admit.h"
+#include "first_use.h"
 #include "reply.h"
 #include "resolvers.h"
 #include "screen.h"
@@ -92,8 +93,15 @@ static __always_inline int guard(struct __sk_buff *skb, enum direction d, step s
 		return TC_ACT_SHOT;
 
 	result = screen(skb, link, &p);
-	if (result == PASS)
+	if (d == FROM_SANDBOX && result == DROP_SPOOFED && link->unknown && pin_source(skb, link, &p)) {
+		__builtin_memset(&p, 0, sizeof(p));
+		result = screen(skb, link, &p);
+	}
+	if (result == PASS) {
+		if (d == TO_SANDBOX && link->unknown & UNKNOWN_IPV4)
+			pin_lease(skb, link, &p);
 		return ALLOW;
+	}
 	if (result != CONTINUE) {
 		// What others send amiss is not the sandbox's doing.
 		if (d == FROM_SANDBOX && result != DROP_QUIETLY)
@@ -197,6 +205,7 @@ SEC("tc") int end_flows(struct __sk_buff *skb)
 const struct connection_record *connection_record_type __attribute__((unused));
 const struct terms *terms_type __attribute__((unused));
 const enum diagram *diagram_type __attribute__((unused));
+const enum unknown *unknown_type __attribute__((unused));
 const enum direction *direction_type __attribute__((unused));
 const enum stage *stage_type __attribute__((unused));
 const enum inspection *inspection_type __attribute__((unused));

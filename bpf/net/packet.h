@@ -57,9 +57,15 @@ static __always_inline bool same_mac(const __u8 *a, const __u8 *b)
 	return !differs;
 }
 
+static __always_inline bool is_zero_mac(const __u8 *mac)
+{
+	return !(mac[0] | mac[1] | mac[2] | mac[3] | mac[4] | mac[5]);
+}
+
+// A link's is zero while it is unknown.
 static __always_inline bool is_own_mac(const struct link *link, const __u8 *mac)
 {
-	return same_mac(link->mac, mac);
+	return same_mac(link->mac, mac) && !is_zero_mac(mac);
 }
 
 static __always_inline bool is_unspecified(const struct address *a)

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only)
 // Leads DNS over TCP to the agent's relay, which listens on the link's gateway,
 // and makes its replies come from the resolver that the sandbox addressed.
+// Where the gateway is out of reach, the relay is behind a link of its own, the door.
 
 #include "names.h"
 #include "reply.h"
@@ -9,6 +10,8 @@
 
 // The socket priority by which the relay is known. Only a network administrator can set one this high.
 #define RELAY_PRIORITY 0x70616c69
+// The relay's Ethernet address behind a door.
+#define RELAY_MAC { 0x02, 0x70, 0x61, 0x6c, 0x69, 0x73 }
 
 // One end of a connection.
 struct end {
@@ -79,6 +82,18 @@ static __always_inline bool replace_end(struct __sk_buff *skb, const struct pack
 	       !bpf_skb_store_bytes(skb, port, &new->port, sizeof(new->port), BPF_F_INVALIDATE_HASH);
 }
 
+// The door goes when the agent does, and then the packet is answered here.
+static __always_inline int pass_door(struct __sk_buff *skb, struct link *link, struct packet *p)
+{
+	__u8 relay[6] = RELAY_MAC, was[6];
+
+	if (!load(skb, 0, &was) || bpf_skb_store_bytes(skb, 0, relay, sizeof(relay), 0))
+		return TC_ACT_SHOT;
+	if (bpf_clone_redirect(skb, link->relay_door, 0) >= 0 || bpf_skb_store_bytes(skb, 0, was, sizeof(was), 0))
+		return TC_ACT_SHOT;
+	return answer(skb, link, p, FROM_SANDBOX);
+}
+
 SEC("tc") int relay_out(struct __sk_buff *skb)
 {
 	struct handoff *h = handed_off();
@@ -87,6 +102,8 @@ SEC("tc") int relay_out(struct __sk_buff *skb)
 
 	if (!link)
 		return TC_ACT_SHOT;
+	if (link->relay_door)
+		return pass_door(skb, link, &h->packet);
 	find_ends(link, h, &resolver, &relay);
 	if (!relay_listens(skb, &relay, h->packet.flow.ipv6))
 		return answer(skb, link, &h->packet, FROM_SANDBOX);
@@ -101,6 +118,12 @@ SEC("tc") int relay_in(struct __sk_buff *skb)
 
 	if (!link)
 		return TC_ACT_SHOT;
+	// The relay doesn't know the sandbox's Ethernet address.
+	if (link->relay_door)
+		return skb->ingress_ifindex == link->relay_door &&
+				       !bpf_skb_store_bytes(skb, 0, link->mac, sizeof(link->mac), 0)
+			       ? ALLOW
+			       : TC_ACT_SHOT;
 	find_ends(link, h, &resolver, &relay);
 	return replace_end(skb, &h->packet, TO_SANDBOX, &relay, &resolver) ? ALLOW : TC_ACT_SHOT;
 }

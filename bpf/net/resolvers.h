@@ -19,7 +19,7 @@ __noinline int find_resolver(const struct link *link, struct packet *p, enum dir
 			continue;
 		if (p->flow.remote_port == DNS_PORT && same_address(&p->flow.remote, &r->address))
 			return i;
-		if (d == TO_SANDBOX && p->flow.protocol == PROTO_TCP && link->relay_ports[i] &&
+		if (d == TO_SANDBOX && p->flow.protocol == PROTO_TCP && link->relay_ports[i] && !link->relay_door &&
 		    p->flow.remote_port == link->relay_ports[i] &&
 		    same_address(&p->flow.remote, r->ipv6 ? &link->gateway6 : &link->gateway4)) {
 			p->flow.remote = r->address;

@@ -105,7 +105,7 @@ static __always_inline bool offloads_are_safe(struct __sk_buff *skb, const struc
 }
 
 // Parses a frame into p, which starts zeroed. CONTINUE means that it is for flow tracking to judge.
-static __always_inline enum screening screen(struct __sk_buff *skb, const struct link *link, struct packet *p,
+static __always_inline enum screening screen(struct __sk_buff *skb, struct link *link, struct packet *p,
 					     enum direction d)
 {
 	struct ethernet ethernet;

@@ -53,6 +53,36 @@ struct resolver {
 	__u32 ipv6;
 };
 
+#define MAX_RANGES 16
+
+struct range {
+	struct address address;
+	struct address mask;
+	__u8 ipv6;
+	__u8 used;
+	__u16 reserved;
+};
+
+// Which of a sandbox's addresses nobody gave.
+enum unknown {
+	UNKNOWN_MAC = 1,
+	UNKNOWN_IPV4 = 2,
+	UNKNOWN_IPV6 = 4,
+};
+
+// The first addresses that a sandbox used on a link. Each is zero until then, and is set once.
+struct first_use {
+	struct address ipv4;
+	struct address ipv6;
+	__u8 mac[6];
+	__u16 reserved;
+};
+
+struct first_use_entry {
+	struct first_use first;
+	struct bpf_spin_lock lock;
+};
+
 struct link {
 	// User space sets these.
 	__u64 stream_idle;
@@ -68,13 +98,23 @@ struct link {
 	__u16 resolver_count;
 	struct resolver resolvers[MAX_RESOLVERS];
 	__u16 relay_ports[MAX_RESOLVERS]; // on the gateway, in host order; 0 if nothing listens
+	__u32 relay_door;		  // the link behind which the relay listens, if it isn't on the gateway
+	__u8 unknown;			  // enum unknown: those above that are copies from first_uses
+	__u8 switched;			  // a DHCP server may be on another machine
+	__u16 reserved;
 
 	// The programs keep these.
+	__u32 dhcp_id; // of the sandbox's last request
+	__u32 dhcp_asked;
 	__u64 reset_clock;
 	__u64 error_clock;
 	__u64 lookup_clock;
 	__u64 sweep_clock;
 	struct datagram datagrams[2][DATAGRAM_SLOTS];
+
+	// User space sets these too. They bound an unknown address.
+	struct range subnets[MAX_RANGES];
+	struct range taken[MAX_RANGES];
 };
 
 // The lock lets user space rewrite a link in place. The memory of a replaced entry would be reused under its readers.

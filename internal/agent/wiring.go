@@ -121,7 +121,7 @@ func (s *sandbox) guard(links []table.Link) error {
 		if cause := relay.Unavailable(); cause != nil {
 			s.noRelay.Store(new(cause.Error()))
 		}
-		l.RelayPorts = relay.Ports()
+		l.RelayPorts, l.RelayDoor = relay.Ports(), relay.Door()
 		if err := s.kernel.GuardLink(l); err != nil {
 			return err
 		}

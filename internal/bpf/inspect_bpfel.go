@@ -204,6 +204,12 @@ type InspectLinkEntry struct {
 			Ipv6 uint32
 		}
 		RelayPorts  [4]uint16
+		RelayDoor   uint32
+		Unknown     uint8
+		Switched    uint8
+		Reserved    uint16
+		DhcpId      uint32
+		DhcpAsked   uint32
 		ResetClock  uint64
 		ErrorClock  uint64
 		LookupClock uint64
@@ -229,6 +235,34 @@ type InspectLinkEntry struct {
 			Deadline uint64
 			Id       uint32
 			Reserved uint32
+		}
+		Subnets [16]struct {
+			_       structs.HostLayout
+			Address struct {
+				_     structs.HostLayout
+				Words [4]uint32
+			}
+			Mask struct {
+				_     structs.HostLayout
+				Words [4]uint32
+			}
+			Ipv6     uint8
+			Used     uint8
+			Reserved uint16
+		}
+		Taken [16]struct {
+			_       structs.HostLayout
+			Address struct {
+				_     structs.HostLayout
+				Words [4]uint32
+			}
+			Mask struct {
+				_     structs.HostLayout
+				Words [4]uint32
+			}
+			Ipv6     uint8
+			Used     uint8
+			Reserved uint16
 		}
 	}
 	Lock struct {

@@ -114,6 +114,27 @@ const (
 	NetworkDirectionTO_SANDBOX   NetworkDirection = 1
 )
 
+type NetworkFirstUseEntry struct {
+	_     structs.HostLayout
+	First struct {
+		_    structs.HostLayout
+		Ipv4 struct {
+			_     structs.HostLayout
+			Words [4]uint32
+		}
+		Ipv6 struct {
+			_     structs.HostLayout
+			Words [4]uint32
+		}
+		Mac      [6]uint8
+		Reserved uint16
+	}
+	Lock struct {
+		_   structs.HostLayout
+		Val uint32
+	}
+}
+
 type NetworkFlow struct {
 	_     structs.HostLayout
 	Timer struct {
@@ -327,6 +348,12 @@ type NetworkLink struct {
 		Ipv6 uint32
 	}
 	RelayPorts  [4]uint16
+	RelayDoor   uint32
+	Unknown     uint8
+	Switched    uint8
+	Reserved    uint16
+	DhcpId      uint32
+	DhcpAsked   uint32
 	ResetClock  uint64
 	ErrorClock  uint64
 	LookupClock uint64
@@ -337,6 +364,34 @@ type NetworkLink struct {
 		Deadline uint64
 		Id       uint32
 		Reserved uint32
+	}
+	Subnets [16]struct {
+		_       structs.HostLayout
+		Address struct {
+			_     structs.HostLayout
+			Words [4]uint32
+		}
+		Mask struct {
+			_     structs.HostLayout
+			Words [4]uint32
+		}
+		Ipv6     uint8
+		Used     uint8
+		Reserved uint16
+	}
+	Taken [16]struct {
+		_       structs.HostLayout
+		Address struct {
+			_     structs.HostLayout
+			Words [4]uint32
+		}
+		Mask struct {
+			_     structs.HostLayout
+			Words [4]uint32
+		}
+		Ipv6     uint8
+		Used     uint8
+		Reserved uint16
 	}
 }
 
@@ -410,6 +465,14 @@ type NetworkTerms struct {
 	Reserved [2]uint8
 }
 
+type NetworkUnknown uint32
+
+const (
+	NetworkUnknownUNKNOWN_MAC  NetworkUnknown = 1
+	NetworkUnknownUNKNOWN_IPV4 NetworkUnknown = 2
+	NetworkUnknownUNKNOWN_IPV6 NetworkUnknown = 4
+)
+
 // Names of all BPF objects in the ELF.
 //
 // Used for safe lookups in a Collection or CollectionSpec.
@@ -419,6 +482,7 @@ const (
 	NetworkMapCounts               = "counts"
 	NetworkMapDiagrams             = "diagrams"
 	NetworkMapEvents               = "events"
+	NetworkMapFirstUses            = "first_uses"
 	NetworkMapFlowDrafts           = "flow_drafts"
 	NetworkMapFlowTables           = "flow_tables"
 	NetworkMapGrantDrafts          = "grant_drafts"
@@ -450,6 +514,7 @@ const (
 	NetworkVarStageType            = "stage_type"
 	NetworkVarTermsType            = "terms_type"
 	NetworkVarTicketsType          = "tickets_type"
+	NetworkVarUnknownType          = "unknown_type"
 )
 
 // LoadNetwork returns the embedded CollectionSpec for Network.
@@ -509,6 +574,7 @@ type NetworkMapSpecs struct {
 	Counts        *ebpf.MapSpec `ebpf:"counts"`
 	Diagrams      *ebpf.MapSpec `ebpf:"diagrams"`
 	Events        *ebpf.MapSpec `ebpf:"events"`
+	FirstUses     *ebpf.MapSpec `ebpf:"first_uses"`
 	FlowDrafts    *ebpf.MapSpec `ebpf:"flow_drafts"`
 	FlowTables    *ebpf.MapSpec `ebpf:"flow_tables"`
 	GrantDrafts   *ebpf.MapSpec `ebpf:"grant_drafts"`
@@ -542,6 +608,7 @@ type NetworkVariableSpecs struct {
 	StageType            *ebpf.VariableSpec `ebpf:"stage_type"`
 	TermsType            *ebpf.VariableSpec `ebpf:"terms_type"`
 	TicketsType          *ebpf.VariableSpec `ebpf:"tickets_type"`
+	UnknownType          *ebpf.VariableSpec `ebpf:"unknown_type"`
 }
 
 // NetworkObjects contains all objects after they have been loaded into the kernel.
@@ -569,6 +636,7 @@ type NetworkMaps struct {
 	Counts        *ebpf.Map `ebpf:"counts"`
 	Diagrams      *ebpf.Map `ebpf:"diagrams"`
 	Events        *ebpf.Map `ebpf:"events"`
+	FirstUses     *ebpf.Map `ebpf:"first_uses"`
 	FlowDrafts    *ebpf.Map `ebpf:"flow_drafts"`
 	FlowTables    *ebpf.Map `ebpf:"flow_tables"`
 	GrantDrafts   *ebpf.Map `ebpf:"grant_drafts"`
@@ -593,6 +661,7 @@ func (m *NetworkMaps) Close() error {
 		m.Counts,
 		m.Diagrams,
 		m.Events,
+		m.FirstUses,
 		m.FlowDrafts,
 		m.FlowTables,
 		m.GrantDrafts,
@@ -627,6 +696,7 @@ type NetworkVariables struct {
 	StageType            *ebpf.Variable `ebpf:"stage_type"`
 	TermsType            *ebpf.Variable `ebpf:"terms_type"`
 	TicketsType          *ebpf.Variable `ebpf:"tickets_type"`
+	UnknownType          *ebpf.Variable `ebpf:"unknown_type"`
 }
 
 // NetworkPrograms contains all programs after they have been loaded into the kernel.

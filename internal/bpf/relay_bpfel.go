@@ -206,6 +206,12 @@ type RelayLinkEntry struct {
 			Ipv6 uint32
 		}
 		RelayPorts  [4]uint16
+		RelayDoor   uint32
+		Unknown     uint8
+		Switched    uint8
+		Reserved    uint16
+		DhcpId      uint32
+		DhcpAsked   uint32
 		ResetClock  uint64
 		ErrorClock  uint64
 		LookupClock uint64
@@ -231,6 +237,34 @@ type RelayLinkEntry struct {
 			Deadline uint64
 			Id       uint32
 			Reserved uint32
+		}
+		Subnets [16]struct {
+			_       structs.HostLayout
+			Address struct {
+				_     structs.HostLayout
+				Words [4]uint32
+			}
+			Mask struct {
+				_     structs.HostLayout
+				Words [4]uint32
+			}
+			Ipv6     uint8
+			Used     uint8
+			Reserved uint16
+		}
+		Taken [16]struct {
+			_       structs.HostLayout
+			Address struct {
+				_     structs.HostLayout
+				Words [4]uint32
+			}
+			Mask struct {
+				_     structs.HostLayout
+				Words [4]uint32
+			}
+			Ipv6     uint8
+			Used     uint8
+			Reserved uint16
 		}
 	}
 	Lock struct {

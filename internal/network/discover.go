@@ -34,7 +34,7 @@ func exits(ns *os.File) (veths []*netlink.LinkAttrs, err error) {
 		case link.Type() == "veth":
 			veths = append(veths, attrs)
 		case link.Type() == "tuntap":
-			return nil, fmt.Errorf("the sandbox's link %q is %s, which can't be guarded from inside; if it is a VM's, name it with --netns, --link, --mac and --address", attrs.Name, kindOf(link))
+			return nil, fmt.Errorf("the sandbox's link %q is %s, which can't be guarded from inside; if it is a VM's, name it with --netns and --link", attrs.Name, kindOf(link))
 		default:
 			return nil, fmt.Errorf("the sandbox's link %q is %s, which can't be guarded; connect the sandbox by a veth", attrs.Name, kindOf(link))
 		}
@@ -45,13 +45,17 @@ func exits(ns *os.File) (veths []*netlink.LinkAttrs, err error) {
 	return veths, nil
 }
 
+func isTap(link netlink.Link) bool {
+	return link.Type() == "tuntap" && link.Attrs().EncapType == "ether"
+}
+
 func kindOf(link netlink.Link) string {
 	switch {
 	case link.Attrs().RawFlags&unix.IFF_LOOPBACK != 0:
 		return "the loopback interface"
 	case link.Type() == "device":
 		return "a physical device"
-	case link.Type() == "tuntap" && link.Attrs().EncapType == "ether":
+	case isTap(link):
 		return "a tap"
 	case link.Type() == "tuntap":
 		return "a tun device"

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -67,12 +66,17 @@ func Locate(netns string, specs []*api.LinkSpec, leader int) (found []Located, e
 		err = l.lookUp(specs)
 	}
 	if err != nil {
-		for _, link := range l.found {
-			_ = link.Namespace.Close() // only opened
-		}
+		l.discard()
 		return nil, err
 	}
 	return l.found, nil
+}
+
+// discard closes what was found.
+func (l *locator) discard() {
+	for _, link := range l.found {
+		_ = link.Namespace.Close() // only opened
+	}
 }
 
 type locator struct {
@@ -99,7 +103,7 @@ func (l *locator) lookUp(specs []*api.LinkSpec) error {
 
 func (l *locator) lookUpOne(q query, spec *api.LinkSpec) error {
 	name := spec.GetName()
-	if name == "" || len(name) >= unix.IFNAMSIZ || strings.ContainsRune(name, 0) {
+	if !isLinkName(name) {
 		return fmt.Errorf("a link's name has 1 to %d characters", unix.IFNAMSIZ-1)
 	}
 	given, err := parseSpec(spec)
@@ -116,10 +120,7 @@ func (l *locator) lookUpOne(q query, spec *api.LinkSpec) error {
 		return errors.New("it is named twice")
 	}
 	switch {
-	case device.Type() == "tuntap" && device.Attrs().EncapType == "ether":
-		if given.MAC == nil || !given.IPv4.IsValid() && !given.IPv6.IsValid() {
-			return errors.New("a tap doesn't show the guest's addresses; give them with --mac and --address")
-		}
+	case isTap(device):
 	case device.Type() != "veth":
 		return fmt.Errorf("it is %s, and only a veth or a tap can be guarded", kindOf(device))
 	case l.isSandboxEnd(q, device.Attrs().NetNsID):
@@ -149,18 +150,20 @@ func (l *locator) add(ns *os.File, q query, device netlink.Link, given table.Lin
 	attrs := device.Attrs()
 	link := Located{Link: given}
 	link.Namespace, link.Index = ns, attrs.Index
-	var peerNS *os.File
-	if device.Type() == "veth" {
+	if isTap(device) {
+		err = link.completeTap(q, attrs)
+	} else {
+		var peerNS *os.File
 		if q.knowsAs(l.inside, attrs.NetNsID) {
 			peerNS, l.ends = l.inside, append(l.ends, attrs.ParentIndex)
 		} else if l.inside != nil {
 			link.warn("link %q doesn't lead to the network namespace of the sandbox's first process, whose traffic it doesn't guard", attrs.Name)
 		}
-		if err := link.takeFromPeer(q, attrs); err != nil {
-			return err
+		if err = link.takeFromPeer(q, attrs); err == nil {
+			err = link.findGateways(q, attrs, peerNS)
 		}
 	}
-	if err := link.findGateways(q, attrs, peerNS); err != nil {
+	if err != nil {
 		return err
 	}
 	link.Spec = specOf(attrs.Name, link.Link)

@@ -162,8 +162,6 @@ func TestLocateRefuses(t *testing.T) {
 		{"", 0, specs{{Name: "lo"}}, "loopback"},
 		{"", 0, specs{{Name: "br0"}}, "of type bridge"},
 		{"", 0, specs{{Name: "tun0"}}, "a tun device"},
-		{"", 0, specs{{Name: "tap0", Mac: sandboxMAC}}, "--mac and --address"},
-		{"", 0, specs{{Name: "tap0", Addresses: []string{"10.6.0.2"}}}, "--mac and --address"},
 		{"", 0, specs{{Name: "out", Mac: "ff:ff:ff:ff:ff:ff"}}, "Ethernet address"},
 		{"", 0, specs{{Name: "out", Addresses: []string{"0.0.0.0"}}}, "IP address"},
 		{"", 0, specs{{Name: "out", Gateways: []string{"10.9.0.1", "::ffff:10.9.0.3"}}}, "one family"},

@@ -45,7 +45,7 @@ func newLinkRecord(link table.Link, kind string) (LinkRecord, error) {
 }
 
 // Relocate finds a link again, whatever it is called by now, or fails with
-// ErrGone. The caller closes the link's Namespace.
+// ErrGone. How a tap is wired is read afresh. The caller closes the link's Namespace.
 func Relocate(r LinkRecord) (table.Link, error) {
 	if r.Version != linkRecordVersion {
 		return table.Link{}, fmt.Errorf("the link's record has version %d, not %d: use the palisade that wrote it", r.Version, linkRecordVersion)
@@ -57,22 +57,26 @@ func Relocate(r LinkRecord) (table.Link, error) {
 	if ns == nil {
 		return table.Link{}, ErrGone
 	}
-	if err := r.checkIn(ns); err != nil {
+	link := Located{Link: table.Link{
+		Namespace: ns, Index: r.Index, MAC: r.MAC, IPv4: r.IPv4, IPv6: r.IPv6, Gateway4: r.Gateway4, Gateway6: r.Gateway6,
+	}}
+	if err := link.revisit(r.Kind); err != nil {
 		return table.Link{}, errors.Join(err, ns.Close())
 	}
-	return table.Link{
-		Namespace: ns, Index: r.Index, MAC: r.MAC, IPv4: r.IPv4, IPv6: r.IPv6, Gateway4: r.Gateway4, Gateway6: r.Gateway6,
-	}, nil
+	return link.Link, nil
 }
 
-func (r LinkRecord) checkIn(ns *os.File) error {
-	q, err := newQuery(ns)
+func (l *Located) revisit(kind string) error {
+	q, err := newQuery(l.Namespace)
 	if err != nil {
 		return err
 	}
 	defer q.close()
-	device, err := q.linkAt(here, r.Index)
-	if errors.Is(err, unix.ENODEV) || err == nil && device.Type() != r.Kind {
+	device, err := q.linkAt(here, l.Index)
+	if err == nil && isTap(device) {
+		err = l.completeTap(q, device.Attrs())
+	}
+	if errors.Is(err, unix.ENODEV) || err == nil && device.Type() != kind {
 		return ErrGone
 	}
 	return err

@@ -18,6 +18,12 @@ import (
 	"github.com/palisade-sandbox/palisade/internal/table"
 )
 
+// CheckSpec says what is wrong with the addresses in a spec, if anything is.
+func CheckSpec(spec *api.LinkSpec) error {
+	_, err := parseSpec(spec)
+	return err
+}
+
 // parseSpec returns the addresses that a spec gives.
 func parseSpec(spec *api.LinkSpec) (link table.Link, err error) {
 	if text := spec.GetMac(); text != "" {
@@ -111,14 +117,25 @@ func (l *Located) lacksGateway() bool {
 	return l.IPv4.IsValid() && !l.Gateway4.IsValid() || l.IPv6.IsValid() && !l.Gateway6.IsValid()
 }
 
-// offerGateway takes the first gateway of each family in which the sandbox has an address.
+// offerGateway takes the first gateway of each family in which the sandbox has an address, or may take one.
 func (l *Located) offerGateway(address netip.Addr) {
 	switch {
 	case address == l.IPv4 || address == l.IPv6:
-	case address.Is4() && l.IPv4.IsValid():
+	case address.Is4() && (l.IPv4.IsValid() || l.Unknown.IPv4):
 		l.Gateway4 = cmp.Or(l.Gateway4, address)
-	case address.Is6() && l.IPv6.IsValid() && address.IsGlobalUnicast():
+	case address.Is6() && (l.IPv6.IsValid() || l.Unknown.IPv6) && address.IsGlobalUnicast():
 		l.Gateway6 = cmp.Or(l.Gateway6, address)
+	}
+}
+
+// offerGateways offers the host's addresses on a link, first those in the sandbox's network.
+func (l *Located) offerGateways(own []netip.Prefix) {
+	for _, sameNetwork := range []bool{true, false} {
+		for _, prefix := range own {
+			if (prefix.Contains(l.IPv4) || prefix.Contains(l.IPv6)) == sameNetwork {
+				l.offerGateway(prefix.Addr())
+			}
+		}
 	}
 }
 
@@ -136,13 +153,7 @@ func (l *Located) findGateways(q query, device *netlink.LinkAttrs, peerNS *os.Fi
 	if err != nil {
 		return err
 	}
-	for _, sameNetwork := range []bool{true, false} {
-		for _, prefix := range own {
-			if (prefix.Contains(l.IPv4) || prefix.Contains(l.IPv6)) == sameNetwork {
-				l.offerGateway(prefix.Addr())
-			}
-		}
-	}
+	l.offerGateways(own)
 	// The search for the peer's namespace is slow, so it is kept for links that show nothing, such as a bridge's ports.
 	if peerNS != nil || device.NetNsID == here || l.Gateway4.IsValid() || l.Gateway6.IsValid() {
 		return nil
@@ -155,7 +166,7 @@ func (l *Located) findGateways(q query, device *netlink.LinkAttrs, peerNS *os.Fi
 	return l.takeRouters(peerNS, device.ParentIndex)
 }
 
-// takeRouters offers the next hops of the routes through a link, those of the widest routes first.
+// takeRouters offers the routers of a link in ns.
 func (l *Located) takeRouters(ns *os.File, index int) error {
 	q, err := newQuery(ns)
 	if err != nil {
@@ -163,11 +174,16 @@ func (l *Located) takeRouters(ns *os.File, index int) error {
 	}
 	defer q.close()
 	routes, err := q.routes(unix.RT_TABLE_MAIN)
+	l.offerRouters(routes, index)
+	return err
+}
+
+// offerRouters offers the next hops of the routes through a link, those of the widest routes first.
+func (l *Located) offerRouters(routes []route, index int) {
 	slices.SortStableFunc(routes, func(a, b route) int { return cmp.Compare(a.to.Bits(), b.to.Bits()) })
 	for _, r := range routes {
 		if r.link == index {
 			l.offerGateway(r.via)
 		}
 	}
-	return err
 }

@@ -16,24 +16,19 @@ import (
 	"github.com/palisade-sandbox/palisade/internal/table"
 )
 
-// unreachableError says why a link has no place for a listener.
-type unreachableError string
-
-func (e unreachableError) Error() string { return string(e) }
-
-// listen runs inside the link's namespace.
-func listen(ctx context.Context, link table.Link, resolver netip.Addr) (net.Listener, error) {
-	gateway := link.Gateway4
+func gatewayFor(link table.Link, resolver netip.Addr) netip.Addr {
 	if resolver.Is6() {
-		gateway = link.Gateway6
+		return link.Gateway6
 	}
-	if err := checkGateway(link.Index, gateway); err != nil {
-		return nil, err
-	}
+	return link.Gateway4
+}
+
+// listen runs inside the namespace of the address. An index other than 0 keeps all other links out.
+func listen(ctx context.Context, index int, address netip.AddrPort) (net.Listener, error) {
 	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
 		failed := raw.Control(func(fd uintptr) {
 			for _, option := range [][3]int{
-				{unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, link.Index},
+				{unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, index},
 				{unix.SOL_SOCKET, unix.SO_PRIORITY, table.RelayPriority},
 				{unix.SOL_SOCKET, unix.SO_RCVBUF, socketBuffer},
 				{unix.SOL_SOCKET, unix.SO_SNDBUF, socketBuffer},
@@ -46,35 +41,48 @@ func listen(ctx context.Context, link table.Link, resolver netip.Addr) (net.List
 		return errors.Join(failed, err)
 	}}
 	config.SetMultipathTCP(false)
-	return config.Listen(ctx, "tcp", netip.AddrPortFrom(gateway, 0).String())
+	return config.Listen(ctx, "tcp", address.String())
 }
 
-// checkGateway makes sure that what is led to the gateway reaches a socket on the link, and is not passed on to another machine.
-func checkGateway(index int, gateway netip.Addr) error {
-	if !gateway.IsValid() {
-		return unreachableError("the link has no gateway of that family")
-	}
-	device, err := netlink.LinkByIndex(index)
+// reachesGateways reports whether what is led to the link's gateways reaches a socket on the link,
+// and is not passed on to another machine. It runs inside the link's namespace.
+func reachesGateways(link table.Link) (bool, error) {
+	device, err := netlink.LinkByIndex(link.Index)
 	if err != nil {
-		return fmt.Errorf("find link %d: %w", index, err)
+		return false, fmt.Errorf("find link %d: %w", link.Index, err)
 	}
-	if device.Attrs().MasterIndex != 0 {
-		return unreachableError("the link is a port of a bridge or another device")
+	if link.Redirected || device.Attrs().MasterIndex != 0 {
+		return false, nil
 	}
-	if routes, err := netlink.RouteGet(gateway.AsSlice()); err == nil && len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL {
-		return nil
+	for _, resolver := range link.Resolvers {
+		if own, err := hasAddress(device, gatewayFor(link, resolver)); !own {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+// isLocal reports whether the caller's namespace delivers an address to itself.
+func isLocal(address netip.Addr) bool {
+	routes, err := netlink.RouteGet(address.AsSlice())
+	return err == nil && len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL
+}
+
+func hasAddress(device netlink.Link, gateway netip.Addr) (bool, error) {
+	if !gateway.IsValid() || isLocal(gateway) {
+		return gateway.IsValid(), nil
 	}
 	// A tentative address has no route yet. A listing that other changes interrupt may leave it out.
 	const tries = 8
 	for try := 0; gateway.Is6() && try < tries; try++ {
 		addresses, err := netlink.AddrList(device, netlink.FAMILY_V6)
 		if slices.ContainsFunc(addresses, func(a netlink.Addr) bool { return a.IP.Equal(gateway.AsSlice()) }) {
-			return nil
+			return true, nil
 		} else if err == nil {
 			break
 		} else if !errors.Is(err, netlink.ErrDumpInterrupted) {
-			return fmt.Errorf("list the addresses of link %d: %w", index, err)
+			return false, fmt.Errorf("list the addresses of link %d: %w", device.Attrs().Index, err)
 		}
 	}
-	return unreachableError(fmt.Sprintf("the gateway %s is not an address of this host", gateway))
+	return false, nil
 }

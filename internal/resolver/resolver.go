@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"sync"
 	"time"
 
@@ -42,6 +43,9 @@ type Kernel interface {
 type Relay struct {
 	link   table.Link
 	kernel Kernel
+	// upstream is the namespace from which resolvers are asked.
+	upstream *os.File
+	door     *door
 
 	listeners   []net.Listener
 	ports       []uint16
@@ -53,33 +57,73 @@ type Relay struct {
 	closing sync.Once
 }
 
-// Start listens on the link's gateway for each of its resolvers. The link need not be up. A resolver for
-// which the link has no usable gateway gets no port: see Unavailable. The caller keeps link.Namespace.
+// Start listens for each of the link's resolvers: on its gateway if that is within reach, and else behind a
+// door. The link need not be up. If no door can be made there are no ports: see Unavailable.
+//
+// Resolvers are asked from the link's namespace, or from the caller's if the link is Redirected. The caller
+// keeps link.Namespace.
 func Start(link table.Link, kernel Kernel) (_ *Relay, err error) {
-	if link.Namespace, err = namespace.Copy(link.Namespace); err != nil {
-		return nil, err
-	}
 	ctx, cancel := context.WithCancel(context.Background())
 	r := &Relay{link: link, kernel: kernel, ports: make([]uint16, len(link.Resolvers)), room: make(chan struct{}, maxConnections), cancel: cancel}
-	for i, resolver := range link.Resolvers {
-		var listener net.Listener
-		err := namespace.Do(link.Namespace, func() (err error) { listener, err = listen(ctx, link, resolver); return err })
-		if why := unreachableError(""); errors.As(err, &why) {
-			r.unavailable = errors.Join(r.unavailable, fmt.Errorf("DNS over TCP to %s is refused: %w", resolver, why))
-			continue
-		} else if err != nil {
-			return nil, errors.Join(fmt.Errorf("listen for DNS over TCP to %s: %w", resolver, err), r.Close())
-		}
-		r.listeners, r.ports[i] = append(r.listeners, listener), endpoint(listener.Addr()).Port()
-		r.running.Go(func() { r.accept(ctx, listener, netip.AddrPortFrom(resolver, dnsPort)) })
+	if link.Redirected {
+		r.upstream, err = namespace.Current()
+	} else {
+		r.upstream, err = namespace.Copy(link.Namespace)
+	}
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	if err := r.listen(ctx); err != nil {
+		return nil, errors.Join(fmt.Errorf("listen for DNS over TCP: %w", err), r.Close())
 	}
 	return r, nil
+}
+
+func (r *Relay) listen(ctx context.Context) error {
+	if len(r.link.Resolvers) == 0 {
+		return nil
+	}
+	ns, index, direct := r.link.Namespace, r.link.Index, false
+	err := namespace.Do(ns, func() (err error) { direct, err = reachesGateways(r.link); return err })
+	if err != nil {
+		return err
+	}
+	if !direct {
+		if r.door, err = openDoor(r.link); err != nil {
+			r.unavailable = fmt.Errorf("DNS over TCP is refused, as the link has no gateway on this host and no other way could be made: %w", err)
+			return nil
+		}
+		ns, index = r.door.inside, 0
+	}
+	for i, address := range r.link.Resolvers {
+		resolver := netip.AddrPortFrom(address, dnsPort)
+		at := resolver
+		if direct {
+			at = netip.AddrPortFrom(gatewayFor(r.link, address), 0)
+		}
+		var listener net.Listener
+		if err := namespace.Do(ns, func() (err error) { listener, err = listen(ctx, index, at); return err }); err != nil {
+			return err
+		}
+		r.listeners, r.ports[i] = append(r.listeners, listener), endpoint(listener.Addr()).Port()
+		r.running.Go(func() { r.accept(ctx, listener, resolver) })
+	}
+	return nil
+}
+
+// Door returns the link's RelayDoor.
+func (r *Relay) Door() int {
+	if r.door == nil {
+		return 0
+	}
+	return r.door.index
 }
 
 // Ports returns the link's RelayPorts.
 func (r *Relay) Ports() []uint16 { return r.ports }
 
-// Unavailable says why some resolvers have no port. It is nil if all have one.
+// Unavailable says why the resolvers have no ports. It is nil if they have.
 func (r *Relay) Unavailable() error { return r.unavailable }
 
 // Close ends all connections. The Kernel is not called after it returns.
@@ -90,7 +134,10 @@ func (r *Relay) Close() (err error) {
 			err = errors.Join(err, listener.Close())
 		}
 		r.running.Wait()
-		err = errors.Join(err, r.link.Namespace.Close())
+		if r.door != nil {
+			err = errors.Join(err, r.door.close())
+		}
+		err = errors.Join(err, r.upstream.Close())
 	})
 	return err
 }
@@ -109,9 +156,8 @@ func (r *Relay) accept(ctx context.Context, listener net.Listener, resolver neti
 			}
 			continue
 		}
-		// Being bound to the link keeps other links out, but not the host's own programs.
 		client := endpoint(conn.RemoteAddr())
-		if client.Addr() != r.link.IPv4 && client.Addr() != r.link.IPv6 {
+		if !r.isSandbox(client.Addr()) {
 			_ = conn.Close()
 			continue
 		}
@@ -125,8 +171,21 @@ func (r *Relay) accept(ctx context.Context, listener net.Listener, resolver neti
 	}
 }
 
+// isSandbox judges a client. Being bound to the link keeps other links out, but not the host's own programs.
+func (r *Relay) isSandbox(client netip.Addr) bool {
+	if r.door != nil || client == r.link.IPv4 || client == r.link.IPv6 {
+		return true
+	}
+	// The programs pass only the address that they pinned.
+	local := true
+	if client.Is4() && r.link.Unknown.IPv4 || client.Is6() && r.link.Unknown.IPv6 {
+		_ = namespace.Do(r.upstream, func() error { local = isLocal(client); return nil }) // a failure refuses it
+	}
+	return !local
+}
+
 func (r *Relay) dial(ctx context.Context, resolver netip.AddrPort) (conn net.Conn, err error) {
-	err = namespace.Do(r.link.Namespace, func() (err error) {
+	err = namespace.Do(r.upstream, func() (err error) {
 		conn, err = new(net.Dialer).DialContext(ctx, "tcp", resolver.String())
 		return err
 	})

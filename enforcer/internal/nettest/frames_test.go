@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"testing"
 
@@ -70,19 +71,26 @@ func (g guest) ethernet(kind uint16, payload ...[]byte) []byte {
 	return slices.Concat(g.gateway, g.Addresses().MAC, be.AppendUint16(nil, kind), slices.Concat(payload...))
 }
 
-// frame makes an IP packet, and fills in the checksum of a protocol that it knows.
 func (g guest) frame(from, to netip.Addr, protocol uint8, payload []byte) []byte {
+	if to.Is6() {
+		return g.ethernet(unix.ETH_P_IPV6, packet(from, to, protocol, payload))
+	}
+	return g.ethernet(unix.ETH_P_IP, packet(from, to, protocol, payload))
+}
+
+// packet makes an IP packet, and fills in the checksum of a protocol that it knows.
+func packet(from, to netip.Addr, protocol uint8, payload []byte) []byte {
 	if at, ok := checksumField[protocol]; ok && len(payload) >= at+2 {
 		payload = slices.Clone(payload)
 		be.PutUint16(payload[at:], ^sum(pseudoHeader(from, to, protocol, len(payload)), payload))
 	}
 	if to.Is6() {
 		header := append(be.AppendUint16([]byte{6 << 4, 0, 0, 0}, uint16(len(payload))), protocol, 255)
-		return g.ethernet(unix.ETH_P_IPV6, header, from.AsSlice(), to.AsSlice(), payload)
+		return slices.Concat(header, from.AsSlice(), to.AsSlice(), payload)
 	}
 	header := slices.Concat(be.AppendUint16([]byte{0x45, 0}, uint16(20+len(payload))), []byte{0, 1, 0, 0, 64, protocol, 0, 0}, from.AsSlice(), to.AsSlice())
 	be.PutUint16(header[10:], ^sum(header))
-	return g.ethernet(unix.ETH_P_IP, header, payload)
+	return slices.Concat(header, payload)
 }
 
 // to makes a frame from the sandbox's own address.
@@ -120,9 +128,12 @@ func (s *sandbox) probe(t testing.TB) probe {
 
 // programOn opens the first program on a hook of the link, which is named both for tcx and for clsact.
 func (s *sandbox) programOn(t testing.TB, tcx ebpf.AttachType, parent uint32) *ebpf.Program {
-	index := s.Identity().Index
+	return programAt(t, s.rig.host, s.Identity().Index, tcx, parent)
+}
+
+func programAt(t testing.TB, ns *os.File, index int, tcx ebpf.AttachType, parent uint32) *ebpf.Program {
 	var id ebpf.ProgramID
-	in(t, s.rig.host, func() error {
+	in(t, ns, func() error {
 		if found, err := link.QueryPrograms(link.QueryOptions{Target: index, Attach: tcx}); err == nil {
 			id = found.Programs[0].ID
 			return nil

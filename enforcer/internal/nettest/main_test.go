@@ -34,7 +34,8 @@ func TestMain(m *testing.M) {
 const nativeOnly = "^(Fuzz.*|Test(TenThousand.*|LayoutsAgree|GuardLinkRefusesBadInput|NewHostAddressBecomesPrivate|" +
 	"NewPolicyEndsOnlyTheFlowsThatItDenies|NothingConnectsIn|AuditReportsAndPasses|HostAndNeighboursArePrivate|" +
 	"BadTermsChangeNothing|ByteLimitIsExactUnderRaces|KilledLoadersLeaveNoGap|ManyLinksAtOnce|ReusedNameInheritsNothing|" +
-	"FloodCostsNoOtherSandbox|SwapsFailNothing|RelayNeedsAGatewayOfTheHosts|UnloadTakesTheProgramsOff|ConcurrentLinksLeaveNothing|FailedLinkLeavesNothing))$"
+	"FloodCostsNoOtherSandbox|SwapsFailNothing|" +
+	"TapsComeAndGo|GivenAddressesAreNeverReplaced|PinningKeepsToItsRanges|PinnedAddressesOutliveTheAgent|UnloadTakesTheProgramsOff|ConcurrentLinksLeaveNothing|FailedLinkLeavesNothing))$"
 
 // patience only bounds a test that is failing.
 const patience = 30 * time.Second

@@ -2,8 +2,6 @@ package nettest
 
 import (
 	"errors"
-	"net/netip"
-	"slices"
 	"strings"
 	"testing"
 
@@ -15,7 +13,6 @@ import (
 
 	"github.com/palisade-sandbox/palisade/enforcer"
 	"github.com/palisade-sandbox/palisade/internal/network"
-	"github.com/palisade-sandbox/palisade/internal/resolver"
 	"github.com/palisade-sandbox/palisade/internal/table"
 )
 
@@ -176,36 +173,5 @@ func TestEndedLinkStaysClosedUntilTakenOverOrReleased(t *testing.T) {
 	expectFaults(t, s.rig.enforcer)
 	if n := s.programsOn(t); n != 0 {
 		t.Errorf("a released link has %d programs", n)
-	}
-}
-
-func TestRelayNeedsAGatewayOfTheHosts(t *testing.T) {
-	r := newRig(t)
-	for want, spoil := range map[string]func(*table.Link){
-		"no gateway":             func(l *table.Link) { l.Gateway4, l.Gateway6 = netip.Addr{}, netip.Addr{} },
-		"not an address of this": func(l *table.Link) { l.Gateway4, l.Gateway6 = v4.good, v6.good },
-		"port of a bridge": func(l *table.Link) {
-			bridge := &netlink.Bridge{LinkAttrs: netlink.NewLinkAttrs()}
-			bridge.Name = "bridge"
-			in(t, r.host, func() error {
-				return errors.Join(netlink.LinkAdd(bridge), netlink.LinkSetMaster(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: l.Index}}, bridge))
-			})
-		},
-	} {
-		p := r.start(t, network.NewTap, lookupPolicy, withResolvers).probe(t)
-		identity := p.Identity()
-		withResolvers(&identity)
-		spoil(&identity)
-		relay, err := resolver.Start(identity, p.Sandbox)
-		must(t, err)
-		closeLater(t, relay)
-		if why := relay.Unavailable(); why == nil || strings.Count(why.Error(), want) != 2 || !slices.Equal(relay.Ports(), []uint16{0, 0}) {
-			t.Errorf("the ports are %v because %v, want none because of %q", relay.Ports(), why, want)
-		}
-		identity.RelayPorts = relay.Ports()
-		must(t, p.GuardLink(identity))
-		if action := p.run(t, p.to(v4.other, tcp, syn(1000, 53))); action != answered {
-			t.Errorf("%s: DNS over TCP gave %d, want a reset", want, action)
-		}
 	}
 }
