@@ -30,6 +30,9 @@ type Scope struct {
 	RootPID int
 	// SpareSelf keeps this process out, as a guest's init needs. Without it, a scope that has this process is an error.
 	SpareSelf bool
+	// VMM confines the tasks as a VMM, whose table comes from policies.ForVMM. They can run no program, make no
+	// connection and change no link but a new tap. They may open the disks, and reach the sockets, that the table grants.
+	VMM bool
 }
 
 func scopeKey(kind bpf.TasksScopeKind, id uint64) uint64 { return uint64(kind)<<62 | id }
@@ -41,6 +44,8 @@ func isCgroupKey(key uint64) bool {
 // key is how the programs know the scope.
 func (scope Scope) key() (uint64, error) {
 	switch {
+	case scope.VMM:
+		return 0, fmt.Errorf("this build's programs can't confine a VMM: %w", errors.ErrUnsupported)
 	case min(scope.PID, scope.RootPID) < 0 || max(scope.PID, scope.RootPID) > math.MaxInt32:
 		return 0, errors.New("the scope has a PID that no process can have")
 	case (scope.Cgroup == "") == (scope.PID == 0):
