@@ -22,7 +22,7 @@ var ErrGuestStream = errors.New("lost the sandbox's init")
 
 // Info describes a launched sandbox.
 type Info struct {
-	// Class is the boundary class: "microvm", "emulated-vm" or "process".
+	// Class is the boundary class, leaving devices aside: "microvm", "emulated-vm" or "process".
 	Class string
 	// Kernel is the release of the kernel that runs the workload.
 	Kernel string

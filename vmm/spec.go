@@ -62,6 +62,8 @@ type Spec struct {
 	MemoryMiB, CPUs int
 	// Accelerator defaults to KVM if ProbeKVM passes, and otherwise to Emulation.
 	Accelerator Accelerator
+	// Devices are the PCI addresses of VFIO-bound devices to give a VM, whose memory is then locked.
+	Devices []string
 	// SensorSocket is where a VM listens for DialGuest. A VM needs one. Launch
 	// makes the socket, for its own user alone, and Close removes it.
 	SensorSocket string
@@ -131,9 +133,12 @@ func (s *Spec) complete() error {
 		case s.Link != nil && s.Link.Tap == nil:
 			return errors.New("a VM's link needs a tap")
 		}
+		if err := checkPassable(s.Devices); err != nil {
+			return err
+		}
 	case Process:
-		if s.Kernel != "" || len(s.KernelArguments) != 0 || s.Rootfs != "" || s.MemoryMiB != 0 || s.CPUs != 0 {
-			return errors.New("a kernel, root file system, memory size or CPU count needs the vm boundary")
+		if s.Kernel != "" || len(s.KernelArguments) != 0 || s.Rootfs != "" || s.MemoryMiB != 0 || s.CPUs != 0 || len(s.Devices) != 0 {
+			return errors.New("a kernel, root file system, memory size, CPU count or device to pass through needs the vm boundary")
 		}
 	default:
 		return fmt.Errorf("unknown boundary %q; use %s or %s", s.Boundary, VM, Process)

@@ -34,7 +34,7 @@ func (s *Session) startVM(ctx context.Context, streams []*os.File, setup *api.Ho
 		return err
 	}
 	config := qemu.Config{
-		MemoryMiB: spec.MemoryMiB, CPUs: spec.CPUs, Cgroup: spec.Cgroup,
+		MemoryMiB: spec.MemoryMiB, CPUs: spec.CPUs, Cgroup: spec.Cgroup, Devices: spec.Devices,
 		Kernel: kernel.Image, Arguments: "quiet " + strings.Join(spec.KernelArguments, " ") + " -- " + wire.ModeVM,
 	}
 	defer func() {

@@ -32,7 +32,7 @@ func (s *sandbox) launch(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	machine, err := s.machine(resolvers)
+	machine, err := s.machine(resolvers, prepared.GetDevices())
 	if err != nil {
 		return err
 	}
@@ -102,11 +102,12 @@ func (s *sandbox) makeLink(prepared *api.PrepareResponse) (resolvers []netip.Add
 	return resolvers, nil
 }
 
-// machine completes the description of the boundary.
-func (s *sandbox) machine(resolvers []netip.Addr) (machine vmm.Spec, err error) {
+// machine completes the description of the boundary. Only a VM is handed devices: a process opens them itself.
+func (s *sandbox) machine(resolvers []netip.Addr, devices []string) (machine vmm.Spec, err error) {
 	machine = s.spec.Machine
 	machine.Hostname, machine.Cgroup, machine.Resolvers = s.footprint.entry.ID(), string(s.footprint.group.Child(supportGroup)), resolvers
 	if machine.Boundary == vmm.VM {
+		machine.Devices = devices
 		side := s.link.Addresses()
 		machine.Link = &vmm.Link{Tap: s.link.Tap(), MAC: side.MAC, Addresses: []netip.Prefix{side.IPv4}, Gateways: []netip.Addr{side.Gateway4}}
 		if side.IPv6.IsValid() {

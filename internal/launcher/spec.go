@@ -22,8 +22,8 @@ type Spec struct {
 	// Ports are the host's ports that lead to the sandbox.
 	Ports []network.Port
 
-	// Machine is the boundary to build. Its link, resolvers, cgroups, host name
-	// and sensor's socket are Run's to fill in.
+	// Machine is the boundary to build. Its link, resolvers, cgroups, host name,
+	// devices and sensor's socket are Run's to fill in.
 	Machine vmm.Spec
 	// Command is the workload. Its terminal is Run's to fill in.
 	Command vmm.Command

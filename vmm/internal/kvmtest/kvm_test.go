@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/palisade-sandbox/palisade/internal/lab"
 	"github.com/palisade-sandbox/palisade/internal/table"
@@ -17,7 +18,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	lab.Main(m, lab.WithKernels("6.12"), lab.OneCPU(), lab.WithModules("kvm_amd"), lab.WithBinaries("palisade-guest"))
+	lab.Main(m, lab.WithKernels("6.12"), lab.OneCPU(), lab.WithDevices(), lab.WithModules("kvm_amd"), lab.WithBinaries("palisade-guest"))
 }
 
 func check(t *testing.T, err error) {
@@ -50,14 +51,21 @@ func newLink(t *testing.T) *vmm.Link {
 
 func TestKVMIsUsedWhereItWorks(t *testing.T) {
 	workspace, socket := t.TempDir(), filepath.Join(t.TempDir(), "sensor.sock")
+	safe, unsafe := lab.BindVFIO(t)
+	limit := unix.Rlimit{Cur: 1 << 20, Max: 1 << 20} // Less than the guest's memory, which its devices pin.
+	check(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &limit))
 	s, err := vmm.Launch(t.Context(), vmm.Spec{
 		Boundary: vmm.VM, Guest: lab.Binary(t, "palisade-guest"), MemoryMiB: 256,
-		Workspace: workspace, Link: newLink(t), Stderr: os.Stderr, SensorSocket: socket,
+		Workspace: workspace, Link: newLink(t), Stderr: os.Stderr, SensorSocket: socket, Devices: []string{safe, unsafe},
 	})
 	check(t, err)
 	defer func() { check(t, s.Close()) }()
 	if class := s.Info().Class; class != "microvm" {
 		t.Fatalf("class %s: %v", class, vmm.ProbeKVM(t.Context(), ""))
+	}
+	var after unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_MEMLOCK, &after); err != nil || after != limit {
+		t.Errorf("the launcher's own limit became %v: %v", after, err)
 	}
 	policy, err := policies.Load("baseline")
 	check(t, err)
@@ -66,11 +74,11 @@ func TestKVMIsUsedWhereItWorks(t *testing.T) {
 	guest := vmm.DialGuest(socket, vmm.GuestOptions{})
 	defer guest.Close()
 	check(t, guest.Enforce(t.Context(), compiled, table.ProcessLimit{}))
-	check(t, s.Start(vmm.Command{Argv: []string{"sh", "-c", "ping -c1 192.0.2.1 && ping -c1 2001:db8::1 && echo reached > file"}}))
+	check(t, s.Start(vmm.Command{Argv: []string{"sh", "-c", "ping -c1 192.0.2.1 && ping -c1 2001:db8::1 && echo reached > file && " + countDevices + " >> file"}}))
 	exit, err := s.Wait(t.Context())
 	check(t, err)
 	check(t, guest.Drain(t.Context()))
-	if file, _ := os.ReadFile(filepath.Join(workspace, "file")); exit.Code != 0 || string(file) != "reached\n" {
+	if file, _ := os.ReadFile(filepath.Join(workspace, "file")); exit.Code != 0 || string(file) != "reached\n2\n" {
 		t.Errorf("exit %+v, file %q", exit, file)
 	}
 }

@@ -9,6 +9,7 @@ const (
 	program           = "qemu-system-x86_64"
 	debianPackage     = "qemu-system-x86"
 	machine           = "microvm,rtc=on"
+	machineWithPCIe   = "pcie=on"
 	platformArguments = "console=ttyS0 reboot=t"
 	// Emulated, "fast" string instructions move a byte at a time, and a fifth
 	// level of page tables slows every TLB miss.

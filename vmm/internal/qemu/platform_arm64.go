@@ -4,6 +4,7 @@ const (
 	program           = "qemu-system-aarch64"
 	debianPackage     = "qemu-system-arm"
 	machine           = "virt,gic-version=max"
+	machineWithPCIe   = "highmem=on"
 	emulatedCPU       = "max,pauth-impdef=on"
 	platformArguments = "console=ttyAMA0"
 )

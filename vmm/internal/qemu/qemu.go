@@ -29,7 +29,9 @@ type Config struct {
 	Disk          *Disk
 	Tap           *os.File
 	MAC           net.HardwareAddr
-	Cgroup        string
+	// Devices are the PCI addresses of those to pass through.
+	Devices []string
+	Cgroup  string
 }
 
 // Socket is a socket and the name by which the guest knows it.
@@ -65,11 +67,16 @@ func Start(config Config) (*child.Process, error) {
 	var line commandLine
 	line.machine(config, kernel)
 	line.devices(config)
-	return child.Start(child.Spec{
+	line.passthrough(config.Devices)
+	spec := child.Spec{
 		Path: path, Args: line.args, Files: line.files, Cgroup: config.Cgroup,
 		Namespaces: unix.CLONE_NEWNET | unix.CLONE_NEWIPC,
 		Prepare:    privilege.DropOnExec,
-	})
+	}
+	if len(config.Devices) > 0 {
+		return startLocking(spec, config.MemoryMiB)
+	}
+	return child.Start(spec)
 }
 
 // commandLine refers to files only by descriptor, so no path needs quoting.
