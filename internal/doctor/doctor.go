@@ -3,6 +3,7 @@ package doctor
 
 import (
 	"context"
+	"slices"
 	"strings"
 )
 
@@ -17,7 +18,13 @@ type Options struct {
 // Report is what a host offers, and what follows from that.
 type Report struct {
 	Checks     []Check    `json:"checks"`
-	Boundaries []Boundary `json:"boundaries"`
+	Devices    []Device   `json:"devices,omitempty"`
+	Boundaries []Boundary `json:"boundaries,omitempty"`
+}
+
+// HasFailure reports whether any check failed.
+func (r Report) HasFailure() bool {
+	return slices.ContainsFunc(r.Checks, func(c Check) bool { return c.State == Failed })
 }
 
 // Check is the result of one probe.
@@ -63,6 +70,10 @@ const (
 	checkGuestKernel = "guest-kernel"
 	checkGuestLSM    = "guest-bpf-lsm"
 	checkKVM         = "kvm"
+	checkIOMMU       = "iommu"
+
+	checkGuestLSMList = "guest-lsm-list"
+	checkGuestChannel = "guest-channel"
 )
 
 // Examine probes the host. Links and rules are tried in network namespaces that
@@ -104,7 +115,9 @@ func Examine(ctx context.Context, options Options) Report {
 		kvm = probeKVM(ctx, options.Kernel)
 	}
 	add(checkKVM, kvm)
-	return Report{Checks: checks, Boundaries: boundaries(checks)}
+	devices, iommu := probeDevices()
+	add(checkIOMMU, iommu)
+	return Report{Checks: checks, Devices: devices, Boundaries: boundaries(checks)}
 }
 
 func passed(detail string) Check { return Check{State: OK, Detail: detail} }

@@ -18,7 +18,7 @@ import (
 	"github.com/palisade-sandbox/palisade/internal/network/namespace"
 )
 
-func TestMain(m *testing.M) { lab.Main(m, lab.WithBinaries("palisade-guest")) }
+func TestMain(m *testing.M) { lab.Main(m, lab.WithDevices(), lab.WithBinaries("palisade-guest")) }
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -69,7 +69,7 @@ func TestHostWithoutQEMURunsProcessesAndIsLeftAlone(t *testing.T) {
 		if diff := cmp.Diff(want, report.Boundaries); diff != "" || !report.CanRun() {
 			t.Errorf("%s\n%s", diff, report.Text())
 		}
-		if missing := unmet(report.Checks, checkTun, checkVirtiofsd, checkBusyBox, checkGuestLSM); len(missing) > 0 {
+		if missing := unmet(report.Checks, checkTun, checkVirtiofsd, checkBusyBox, checkGuestLSM, checkIOMMU); len(missing) > 0 {
 			t.Errorf("%v did not pass:\n%s", missing, report.Text())
 		}
 	})

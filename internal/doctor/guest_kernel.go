@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -11,12 +10,6 @@ import (
 )
 
 const kernelRemedy = "run scripts/fetch-kernel " + initramfs.DefaultKernel + ", or pass --kernel another"
-
-// lsmOptions are what a kernel must be built with for the LSM programs.
-var lsmOptions = []string{
-	"CONFIG_BPF_SYSCALL", "CONFIG_BPF_JIT", "CONFIG_BPF_EVENTS", "CONFIG_BPF_LSM",
-	"CONFIG_DEBUG_INFO_BTF", "CONFIG_SECURITY_PATH", "CONFIG_FUNCTION_TRACER",
-}
 
 func probeGuestKernel(file string) Check {
 	kernel, err := initramfs.FindKernel(file)
@@ -46,13 +39,12 @@ func probeGuestLSM(file string) Check {
 	dir := filepath.Dir(kernel.Image)
 	for _, name := range []string{"config-" + kernel.Release, "config"} {
 		path := filepath.Join(dir, name)
-		config, err := os.ReadFile(path)
+		config, err := readKernelConfig(path)
 		if err != nil {
 			continue
 		}
-		lines := strings.Fields(string(config))
-		missing := slices.DeleteFunc(slices.Clone(lsmOptions), func(option string) bool { return slices.Contains(lines, option+"=y") })
-		if len(missing) > 0 {
+		// CONFIG_LSM doesn't matter here, as run gives the kernel a list of its own.
+		if missing := config.lacks(lsmOptions...); len(missing) > 0 {
 			return Check{State: Warning, Detail: path + " lacks " + strings.Join(missing, ", "), Remedy: kernelRemedy}
 		}
 		return passed("configured with BTF and BPF LSM")

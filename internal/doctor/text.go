@@ -20,7 +20,24 @@ func (r Report) Text() string {
 			row("", "", "remedy: "+check.Remedy)
 		}
 	}
-	out.WriteString("\n")
+	if len(r.Devices) > 0 {
+		out.WriteString("\nDevices, and whether each is safe to pass through:\n")
+	}
+	for _, d := range r.Devices {
+		state := "unsafe"
+		if d.Safe {
+			state = "safe"
+		}
+		row(state, d.Address, d.describe())
+		for _, problem := range d.Problems {
+			cause, remedy, _ := strings.Cut(problem, "; ")
+			row("", "", cause)
+			row("", "", "remedy: "+remedy)
+		}
+	}
+	if len(r.Boundaries) > 0 {
+		out.WriteString("\n")
+	}
 	for _, b := range r.Boundaries {
 		if !b.Runs {
 			fmt.Fprintf(&out, "--boundary %s can't run; it needs: %s\n", b.Name, strings.Join(b.Needs, ", "))
@@ -32,4 +49,18 @@ func (r Report) Text() string {
 		}
 	}
 	return out.String()
+}
+
+func (d Device) describe() string {
+	kind, group, driver := "device", "no IOMMU group", "no driver"
+	if d.GPU {
+		kind = "GPU"
+	}
+	if d.Group != nil {
+		group = fmt.Sprint("IOMMU group ", *d.Group)
+	}
+	if d.Driver != "" {
+		driver = "driver " + d.Driver
+	}
+	return fmt.Sprintf("%s %s, %s, %s", kind, d.ID, group, driver)
 }
