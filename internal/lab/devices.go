@@ -14,8 +14,8 @@ const (
 )
 
 var deviceArgs = []string{
-	"-device", "pcie-root-port,id=port,chassis=1,addr=0x10",
-	"-device", "edu,bus=port",
+	"-device", "pcie-root-port,id=above-edu,chassis=1,addr=0x10",
+	"-device", "edu,bus=above-edu",
 	"-device", "edu,addr=0x11",
 }
 
