@@ -2,10 +2,14 @@ package exporters
 
 import (
 	"fmt"
+	"math"
 	"strings"
 
 	"github.com/palisade-sandbox/palisade/api"
 )
+
+// unknownGroup stands for the IOMMU group of a device that could not be identified.
+const unknownGroup = math.MaxUint32
 
 // deviceChange returns the second half of a device event's code, and its activity.
 func deviceChange(device *api.Device) (string, activity) {
@@ -27,6 +31,8 @@ func (o *ocsf) peripheral(d *api.PciDevice) {
 	if address := d.GetAddress(); address != "" {
 		o.text(`,"name":`, address)
 		o.text(`,"uid":`, address)
+	} else if d.GetGroup() == unknownGroup {
+		o.raw(`,"name":"unknown"`)
 	} else {
 		o.int(`,"name":"IOMMU group `, int64(d.GetGroup()))
 		o.raw(`"`)
@@ -38,9 +44,11 @@ func (o *ocsf) peripheral(d *api.PciDevice) {
 // pciDevice writes all of a device, for unmapped.
 func (o *ocsf) pciDevice(lead string, d *api.PciDevice) {
 	o.raw(lead)
-	o.int(`{"iommu_group":`, int64(d.GetGroup()))
-	o.optional(`,"address":`, []byte(d.GetAddress()))
-	o.optional(`,"id":`, []byte(d.GetId()))
+	o.text(`{"address":`, d.GetAddress())
+	o.text(`,"id":`, d.GetId())
+	if group := d.GetGroup(); group != unknownGroup {
+		o.int(`,"iommu_group":`, int64(group))
+	}
 	if problems := d.GetProblems(); len(problems) > 0 {
 		o.raw(`,"problems":[`)
 		for i, problem := range problems {
@@ -53,6 +61,9 @@ func (o *ocsf) pciDevice(lead string, d *api.PciDevice) {
 
 func describeDevice(d *api.PciDevice) string {
 	if d.GetAddress() == "" {
+		if d.GetGroup() == unknownGroup {
+			return "an unknown device"
+		}
 		return fmt.Sprint("IOMMU group ", d.GetGroup())
 	}
 	name := "device " + shownName([]byte(d.Address))

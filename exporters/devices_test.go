@@ -2,6 +2,7 @@ package exporters_test
 
 import (
 	"fmt"
+	"math"
 	"strings"
 	"testing"
 
@@ -46,6 +47,17 @@ func TestDeviceEvents(t *testing.T) {
 			e.ClassUID, e.ActivityID, e.Metadata.EventCode, e.ActionID, e.SeverityID, e.PeripheralDevice, e.Unmapped.Device.Problems), want)
 		equal(t, "group", e.Unmapped.Device.Group, 7)
 	}
+}
+
+func TestADeviceThatCannotBeIdentifiedHasNoGroup(t *testing.T) {
+	event := refusedDevice(api.Reason_REASON_DEVICE_NOT_GRANTED)
+	event.GetDevice().Device.Group = math.MaxUint32
+	var out strings.Builder
+	export(t, exporters.NewText(&out), event)
+	e := ocsftest.Check(t, event)
+	equal(t, "name", e.PeripheralDevice.Name, "unknown")
+	equal(t, "has a group", strings.Contains(e.Line, "iommu_group"), false)
+	equal(t, out.String(), strings.HasPrefix(out.String(), "palisade: denied an unknown device by"), true)
 }
 
 func TestAGuestsClaimIsMarked(t *testing.T) {

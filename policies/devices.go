@@ -24,5 +24,5 @@ func (p *Policy) GrantsDevice(address, id string) bool {
 	})
 }
 
-// MaxDevices returns how many devices a sandbox may hold, or 0 for any number.
+// MaxDevices returns how many IOMMU groups a sandbox may hold, or 0 for any number.
 func (p *Policy) MaxDevices() int { return int(min(p.settings.Devices.Max, math.MaxInt32)) }

@@ -254,3 +254,15 @@ func BenchmarkFloodOfNames(b *testing.B) {
 		counter.Add(lookups(fmt.Sprintf("h%d.bad.test", i))[0])
 	}
 }
+
+func TestOnlyDevicesThatAreNotGrantedCount(t *testing.T) {
+	var c Counter
+	for reason, groups := range map[api.Reason][]uint32{api.Reason_REASON_DEVICE_NOT_GRANTED: {7, 7, 8}, api.Reason_REASON_DEVICE_IN_USE: {9}} {
+		for _, group := range groups {
+			c.Add(&api.Event{Verdict: refusal(reason), Body: &api.Event_Device{Device: &api.Device{Device: &api.PciDevice{Group: group}}}})
+		}
+	}
+	if c.Count() != 2 {
+		t.Errorf("%d targets, want 2", c.Count())
+	}
+}

@@ -3,6 +3,7 @@ package summary
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"net"
 	"net/netip"
 	"strconv"
@@ -61,8 +62,11 @@ func accessOf(e *api.Event) access {
 	case *api.Event_Syscall:
 		a = access{kind: kindSyscall, name: body.Syscall.GetName()}
 	case *api.Event_Device:
-		d := body.Device.GetDevice()
-		a = access{kind: kindDevice, name: cmp.Or(d.GetAddress(), fmt.Sprint("iommu-group-", d.GetGroup()))}
+		d, name := body.Device.GetDevice(), "unknown"
+		if d.GetGroup() != math.MaxUint32 {
+			name = fmt.Sprint("iommu-group-", d.GetGroup())
+		}
+		a = access{kind: kindDevice, name: cmp.Or(d.GetAddress(), name)}
 	case *api.Event_Lookup:
 		a = access{kind: kindLookup, name: string(body.Lookup.GetName()), truncated: e.Truncated}
 	case *api.Event_Connection:

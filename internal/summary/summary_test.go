@@ -158,3 +158,23 @@ func TestEveryReasonHasWords(t *testing.T) {
 		}
 	}
 }
+
+func TestDevicesAndAVMMsDenialsAreExplained(t *testing.T) {
+	device := func(reason api.Reason, d *api.PciDevice) *api.Event {
+		return because(reason, judged(&api.Event{Body: &api.Event_Device{Device: &api.Device{Device: d}}}))
+	}
+	var got []string
+	for _, d := range report(
+		device(api.Reason_REASON_DEVICE_NOT_GRANTED, &api.PciDevice{Address: "0000:41:00.0", Group: 7}),
+		device(api.Reason_REASON_DEVICE_IN_USE, &api.PciDevice{Group: 8}),
+		because(api.Reason_REASON_VMM_CONFINED, read("/etc/shadow")),
+	).Denials {
+		if d.AllowBy != "" || d.Cause == d.Reason {
+			t.Errorf("got %+v, want a cause in words and no rule", d)
+		}
+		got = append(got, d.Access+" "+d.Target)
+	}
+	if diff := cmp.Diff([]string{"device 0000:41:00.0", "read /etc/shadow", "device iommu-group-8"}, got); diff != "" {
+		t.Error(diff)
+	}
+}
