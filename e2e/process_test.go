@@ -40,9 +40,7 @@ func TestUnenforcedKeysAreRefused(t *testing.T) {
 	rig := harness.New(t)
 	for key, line := range map[string]string{
 		"credentials":   `credentials: [{name: model, url: "https://a.test", header: x-api-key, secret: key}]`,
-		"devices":       `devices: {vfio: ["0000:41:00.0"]}`,
 		"limits.tokens": "limits: {tokens: 30}",
-		"onSilence":     "onSilence: stop",
 	} {
 		for _, boundary := range []string{harness.VM, harness.Process} {
 			rig.Run(harness.Spec{Boundary: boundary, Policy: harness.Header + line + "\n", Script: "echo it ran"}).

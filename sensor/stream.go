@@ -110,7 +110,7 @@ func (s *Stream) Know(processes []*api.Process) {
 	}
 }
 
-// Host takes over an event from the host's ring, or a Started, Change or
+// Host takes over an event from the host's ring, or a Started, Change, Device or
 // Finding that the caller made. An event without a time gets the present one.
 // One whose Offset is set, and not beyond the last, is a repeat and is dropped.
 func (s *Stream) Host(event *api.Event) {
@@ -128,6 +128,8 @@ func fromKernel(event *api.Event) bool {
 		return false
 	case *api.Event_Connection:
 		return event.GetConnection().GetState() != api.ConnectionState_CONNECTION_STATE_CLAIMED
+	case *api.Event_Device:
+		return event.GetDevice().GetChange() == api.DeviceChange_DEVICE_CHANGE_REFUSED
 	default:
 		return true
 	}

@@ -3,12 +3,15 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/palisade-sandbox/palisade/api"
@@ -19,10 +22,10 @@ import (
 
 // attachFlags are the flags of attach, as given.
 type attachFlags struct {
-	id, policy, pid, cgroup, netns, guest, mac string
-	links, addresses, gateways, dns, labels    []string
-	wait                                       time.Duration
-	acceptWeakerBoundary                       bool
+	id, policy, pid, cgroup, netns, guest, mac, resume string
+	links, addresses, gateways, dns, labels, vmmPaths  []string
+	wait                                               time.Duration
+	acceptWeakerBoundary, start                        bool
 }
 
 func newAttachCommand(env *environment) *cobra.Command {
@@ -36,10 +39,15 @@ A policy's NAME is the agent's to find, and the sandbox follows later changes to
 it. A FILE is read here, once.
 
 Without --link, the links are the other ends of the veths in the sandbox's own
-network namespace. A tap needs --link, with the guest's --mac and --address.`,
+network namespace.
+
+If the process is Firecracker, Cloud Hypervisor or QEMU, the sandbox is its VM.
+The agent finds its taps, its guest's sensor and its devices, and confines the
+VMM. To leave no window, attach a VM that is paused or not yet booted, with --start.`,
 		Example: `  palisade attach --id job-42 --policy coding-agent --pid 31337 --label tenant=acme
   palisade attach --id job-43 --policy ./agent.yaml --cgroup /sys/fs/cgroup/jobs/43
-  palisade attach --id vm-7 --policy web --pid 4711 --link tap7 --mac 02:00:00:00:00:07 --address 10.7.0.2`,
+  palisade attach --id vm-7 --policy web --pid 4711 --start
+  palisade attach --id vm-8 --policy web --pid 4712 --resume vm-7.json`,
 		Args: arguments(),
 	}
 	var given attachFlags
@@ -53,7 +61,10 @@ network namespace. A tap needs --link, with the guest's --mac and --address.`,
 	addOnceFlag(cmd, &given.mac, "mac", "the sandbox's Ethernet `ADDR` on its one --link")
 	flags.StringArrayVar(&given.addresses, "address", nil, "the sandbox's IP `ADDR` on its one --link; one of each family")
 	flags.StringArrayVar(&given.gateways, "gateway", nil, "its router's `ADDR` there; one of each family")
-	addOnceFlag(cmd, &given.guest, "guest", "enforce files, exec and syscalls in a VM, whose sensor's socket is `PATH`")
+	addOnceFlag(cmd, &given.guest, "guest", "reach a VM's sensor at the socket `PATH`, or at vsock:CID (default: ask the VMM)")
+	flags.BoolVar(&given.start, "start", false, "boot or resume the VM once the host's rules hold")
+	addOnceFlag(cmd, &given.resume, "resume", "start a VM restored from a snapshot, and carry on the budgets in `FILE`, which inspect -o json wrote")
+	flags.StringArrayVar(&given.vmmPaths, "vmm-path", nil, "let the VMM open the file or directory `PATH` too; repeatable")
 	flags.DurationVar(&given.wait, "wait", 0, "wait this `DURATION` for the guest (default 3m)")
 	flags.StringArrayVar(&given.dns, "dns", nil, "let it use the resolver at `ADDR`; repeatable (default: the agent's)")
 	flags.StringArrayVar(&given.labels, "label", nil, "put the label `K=V` on the sandbox and its events; repeatable")
@@ -65,6 +76,9 @@ network namespace. A tap needs --link, with the guest's --mac and --address.`,
 			return usageError(cmd, err)
 		}
 		if request.Policy, err = client.Policy(given.policy); err != nil {
+			return err
+		}
+		if request.Resume, err = readStatus(given.resume); err != nil {
 			return err
 		}
 		response, err := askAgent(cmd, control.Service.Attach, request)
@@ -94,6 +108,7 @@ func (f *attachFlags) request(waits bool) (request *api.AttachRequest, err error
 		return nil, errors.New("--wait must be positive")
 	}
 	request = &api.AttachRequest{Id: f.id, Cgroup: f.cgroup, Netns: f.netns, Guest: f.guest, Dns: f.dns, AcceptWeakerBoundary: f.acceptWeakerBoundary}
+	request.Start, request.VmmPaths = f.start, f.vmmPaths
 	if waits {
 		request.Wait = durationpb.New(f.wait)
 	}
@@ -111,7 +126,13 @@ func (f *attachFlags) request(waits bool) (request *api.AttachRequest, err error
 		request.Links = append(request.Links, &api.LinkSpec{Name: name, Mac: f.mac, Addresses: f.addresses, Gateways: f.gateways})
 	}
 	// The agent has another working directory. A cgroup that isn't here is a path within the hierarchy.
-	paths := []*string{&request.Netns, &request.Guest}
+	paths := []*string{&request.Netns}
+	if !strings.HasPrefix(f.guest, "vsock:") {
+		paths = append(paths, &request.Guest)
+	}
+	for i := range request.VmmPaths {
+		paths = append(paths, &request.VmmPaths[i])
+	}
 	if _, err := os.Stat(filepath.Join(f.cgroup, "cgroup.procs")); err == nil {
 		paths = append(paths, &request.Cgroup)
 	}
@@ -124,4 +145,30 @@ func (f *attachFlags) request(waits bool) (request *api.AttachRequest, err error
 	}
 	request.Labels, err = agent.ParseLabels(f.labels)
 	return request, err
+}
+
+// maxStatusBytes is far more than inspect prints.
+const maxStatusBytes = 1 << 20
+
+// readStatus reads what inspect -o json wrote, if a file is named.
+func readStatus(name string) (status *api.SandboxStatus, err error) {
+	if name == "" {
+		return status, nil
+	}
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, fmt.Errorf("--resume: %w", err)
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, maxStatusBytes))
+	if status = new(api.SandboxStatus); err == nil {
+		err = protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(data, status)
+	}
+	if err == nil && status.GetSandbox().GetId() == "" {
+		err = errors.New("it names no sandbox")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("--resume %s is not what 'palisade inspect ID -o json' writes: %w", name, err)
+	}
+	return status, nil
 }

@@ -52,13 +52,23 @@ func describeStatus(s *api.SandboxStatus) string {
 		row("guest", "still enforces version "+s.GuestPolicyVersion)
 	}
 	row("boundary", s.Manifest.GetBoundary())
+	row("vmm", s.Manifest.GetVmm())
+	if s.Discovered {
+		row("attached", "by discovery")
+	}
+	for _, device := range s.Manifest.GetDevices() {
+		row("device", fmt.Sprintf("%s (%s) in IOMMU group %d", device.Address, device.Id, device.Group))
+		for _, problem := range device.Problems {
+			row("  unsafe", problem)
+		}
+	}
 	row("kernel", s.Manifest.GetKernel())
 	if s.Pid != 0 {
 		row("pid", fmt.Sprint(s.Pid))
 	}
 	row("cgroup", s.Cgroup)
 	for _, link := range s.Links {
-		text := fmt.Sprintf("%s: %s at %s", link.Name, commas(link.Addresses), link.Mac)
+		text := fmt.Sprintf("%s: %s at %s", link.Name, cmp.Or(commas(link.Addresses), "no address yet"), cmp.Or(link.Mac, "no MAC yet"))
 		if len(link.Gateways) > 0 {
 			text += ", via " + commas(link.Gateways)
 		}

@@ -14,7 +14,7 @@ func runPolicyCommand(t *testing.T, args ...string) (code int, stdout, stderr st
 	t.Chdir(t.TempDir())
 	for name, text := range map[string]string{
 		"good.yaml":   "files: {read: [/usr/**]}\nexec: {mode: audit, deny: [/usr/bin/nc]}\n",
-		"device.yaml": "devices: {vfio: ['10de:*']}\n",
+		"tokens.yaml": "limits: {tokens: 5}\n",
 		"bad.yaml":    "files:\n  raed: [/usr/**]\n  deny: [~/.ssh]\n",
 	} {
 		if err := os.WriteFile(name, []byte("apiVersion: palisade/v1\n"+text), 0o600); err != nil {
@@ -47,7 +47,7 @@ func palisade(t *testing.T, args ...string) (code int, stdout, stderr string) {
 }
 
 func TestPolicyCheckDescribesSections(t *testing.T) {
-	code, stdout, stderr := runPolicyCommand(t, "check", "good.yaml", "device.yaml", "baseline")
+	code, stdout, stderr := runPolicyCommand(t, "check", "good.yaml", "tokens.yaml", "baseline")
 	if code != 0 || stderr != "" {
 		t.Errorf("exit %d with %q", code, stderr)
 	}
@@ -57,7 +57,7 @@ func TestPolicyCheckDescribesSections(t *testing.T) {
 		"exec      only denials, audited: everything else is allowed if it can be read",
 		"egress    absent, enforced: everything is denied",
 		"warning: good.yaml:3: exec has only denials",
-		"device.yaml:2: this build can't enforce devices",
+		"tokens.yaml:2: this build can't enforce limits.tokens",
 		"baseline: valid",
 	} {
 		if !strings.Contains(stdout, want) {
@@ -74,13 +74,13 @@ func TestPolicyCheckGoesOnAfterAnInvalidFile(t *testing.T) {
 }
 
 func TestPolicyCheckAsJSON(t *testing.T) {
-	code, stdout, _ := runPolicyCommand(t, "check", "-o", "json", "good.yaml", "bad.yaml", "device.yaml")
+	code, stdout, _ := runPolicyCommand(t, "check", "-o", "json", "good.yaml", "bad.yaml", "tokens.yaml")
 	var checks []policyCheck
 	if err := json.Unmarshal([]byte(stdout), &checks); err != nil || len(checks) != 3 {
 		t.Fatalf("%v in %s", err, stdout)
 	}
-	good, bad, device := checks[0], checks[1], checks[2]
-	if code != 1 || !good.Valid || good.TableBytes == 0 || !good.Sections["exec"].Audited || bad.Valid || len(bad.Errors) != 2 || len(device.Refused) != 1 {
+	good, bad, tokens := checks[0], checks[1], checks[2]
+	if code != 1 || !good.Valid || good.TableBytes == 0 || !good.Sections["exec"].Audited || bad.Valid || len(bad.Errors) != 2 || len(tokens.Refused) != 1 {
 		t.Errorf("exit %d with %s", code, stdout)
 	}
 }

@@ -17,9 +17,9 @@ func newPsCommand(env *environment) *cobra.Command {
 		Short: "List the live sandboxes, and the holds",
 		Long: `Ps lists the live sandboxes, and then the holds that meet later arrivals.
 
-STATE is running, or any of stopped, frozen and isolated. It adds breached for a
-limit that was reached, degraded for a control that holds only in part, and stale
-for a policy whose latest version is not in force. Inspect says more.`,
+STATE is running, or any of stopped, frozen, paused and isolated. It adds breached
+for a limit that was reached, degraded for a control that holds only in part, and
+stale for a policy whose latest version is not in force. Inspect says more.`,
 		Example: `  palisade ps
   palisade ps --label tenant=acme -o json | jq -r '.sandboxes[].sandbox.id'`,
 	}
@@ -68,6 +68,7 @@ func describeState(s *api.SandboxStatus) string {
 	}
 	add("stopped", s.Stopped)
 	add("frozen", s.Frozen)
+	add("paused", s.Paused && !s.Frozen)
 	add("isolated", s.Isolated)
 	add("running", len(words) == 0)
 	add("breached", slices.ContainsFunc(s.Budgets, (*api.Budget).GetBreached))

@@ -27,7 +27,7 @@ import (
 )
 
 // Patience bounds every wait. It only keeps a hang from lasting, and measures nothing.
-const Patience = 2 * time.Minute
+const Patience = 5 * time.Minute
 
 // Host is one test's machine. Change its fields before the agent starts.
 type Host struct {

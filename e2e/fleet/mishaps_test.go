@@ -31,17 +31,14 @@ func TestABreachInAuditModeDoesNotDisarmTheLimit(t *testing.T) {
 	are(frozen, b)
 }
 
-// It isn't parallel: another test's fork would keep the program that it writes busy.
 func TestAnAttachThatIsCutShortLeavesItsLinkAsItWas(t *testing.T) {
-	w := newWorld(t)
-	w.StartAgent()
-	// By this name it passes for a VM, whose guest never answers.
-	vmm := filepath.Join(t.TempDir(), "qemu-system-x86_64")
-	sleep, err := os.ReadFile("/bin/sleep")
-	harness.Must(t, err)
-	harness.Must(t, os.WriteFile(vmm, sleep, 0o700))
+	w := start(t)
+	// It has no guest that could answer.
+	vmm := func() *exec.Cmd {
+		return exec.Command("qemu-system-x86_64", "-nodefaults", "-machine", "microvm", "-display", "none", "-S")
+	}
 	b := &box{Sandbox: w.NewSandbox("vm"), world: w}
-	b.Start(exec.Command(vmm, "600"))
+	b.Start(vmm())
 	guest := []string{"--guest", filepath.Join(t.TempDir(), "absent.sock"), "--wait"}
 	b.Attach("base", append(guest, "100ms")...).Fails("no guest sensor")
 	b.reaches(open, second, third)
@@ -55,7 +52,7 @@ func TestAnAttachThatIsCutShortLeavesItsLinkAsItWas(t *testing.T) {
 	holds(t, w.Do("events"), "incident 7")
 	b.isSilenced()
 
-	b.Start(exec.Command(vmm, "600"))
+	b.Start(vmm())
 	b.Attach("base", append(guest, "100ms")...).Fails("no guest sensor")
 	b.isSilenced()
 }

@@ -153,7 +153,7 @@ func (s *sandbox) act(action api.ChangeKind, why motive) error {
 
 // stop cuts the sandbox off and kills it. Only then does it report that, which can wait for the disk.
 func (s *sandbox) stop() (err error) {
-	if s.now().onHost() {
+	if s.now().hasMembers() {
 		// With no forks, nothing can outrun the kill.
 		err = s.kernel.SetProcessLimit(table.ProcessLimit{Max: 1})
 	}
@@ -210,12 +210,12 @@ func (s *sandbox) restrain() (err error) {
 }
 
 func (s *sandbox) freeze() error {
-	ctx, cancel := context.WithTimeout(s.agent.life, actionPatience)
-	defer cancel()
 	var stored error
 	if !s.now().Froze {
-		stored = s.store(func(r *record) { r.Froze = true })
+		stored = errors.Join(s.store(func(r *record) { r.Froze = true }), s.pauseVM())
 	}
+	ctx, cancel := context.WithTimeout(s.agent.life, actionPatience)
+	defer cancel()
 	return errors.Join(s.workload.Freeze(ctx), stored)
 }
 
@@ -227,7 +227,10 @@ func (s *sandbox) thaw() error {
 	if err := s.workload.Thaw(); err != nil {
 		return err
 	}
-	return s.store(func(r *record) { r.Froze = false })
+	if err := s.resumeVM(); err != nil {
+		return err
+	}
+	return s.store(func(r *record) { r.Froze, r.Paused = false, false })
 }
 
 func (s *sandbox) kill() error {

@@ -104,6 +104,9 @@ func (a *Agent) register(kernel *enforcer.Sandbox, r *record, report *reporter) 
 		}
 	}
 	s := a.newSandbox(kernel, r, w, holder, report)
+	if s.machine, err = a.openMachine(r); err != nil {
+		return errors.Join(err, s.letGo())
+	}
 	s.wiring.missing, s.unrestrained = true, true
 	if r.Change != nil && !report.changed.Before(r.Change.At) {
 		s.reported = r.Change
@@ -123,10 +126,13 @@ func (a *Agent) register(kernel *enforcer.Sandbox, r *record, report *reporter) 
 			return err
 		}
 	}
-	if r.onHost() {
-		s.nameUsers()
+	if r.hasMembers() {
+		s.nameProcesses()
 	}
-	return nil
+	if r.VM != nil && r.hasMembers() {
+		_, err = s.vmmPolicy()
+	}
+	return err
 }
 
 func (a *Agent) reportStart(adopted int) {
@@ -185,12 +191,11 @@ func (a *Agent) resume() {
 
 func (s *sandbox) resume() error {
 	r := s.now()
-	switch {
-	case !r.Attached:
+	if !r.Attached {
 		return s.undoAttach(nil)
-	case r.onHost():
-		s.workload.SetMembers(s.kernel.Members)
-	case r.Guest != "":
+	}
+	s.trackMembers()
+	if r.hasGuest() {
 		s.dialGuest()
 	}
 	s.announce(nil)
@@ -210,7 +215,7 @@ func (s *sandbox) reconnect() error {
 		return err
 	}
 	defer closeLinks(links)
-	if len(links) < len(s.now().Links) {
+	if r := s.now(); len(links) < len(r.Links) && !r.findsTaps() {
 		s.unplugged.CompareAndSwap(nil, new(time.Now()))
 	}
 	if err := errors.Join(s.wiring.close(), s.watchAddresses(links)); err != nil {

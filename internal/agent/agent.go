@@ -66,6 +66,7 @@ type Agent struct {
 	sandboxes registry
 	bundles   bundles
 	holds     holds
+	inventory inventory
 	tables    memo[table.Table]
 	networks  memo[table.Network]
 
@@ -117,6 +118,9 @@ func Open(options Options) (_ *Agent, err error) {
 	}
 	a.background.Go(a.repair)
 	a.background.Go(a.upkeep)
+	if !options.Private && !options.unloading {
+		a.background.Go(a.discover)
+	}
 	return a, nil
 }
 
@@ -133,6 +137,9 @@ func (a *Agent) acquire() (err error) {
 	}
 	var problems []catalog.Problem
 	if a.catalog, problems, err = catalog.Open(a.options.PolicyDir, CheckKeys); err != nil {
+		return err
+	}
+	if err := a.checkDefaultPolicy(); err != nil {
 		return err
 	}
 	pins, err := a.claimState()
@@ -169,6 +176,12 @@ func (a *Agent) acquire() (err error) {
 			return err
 		}
 	}
+	if err := a.enforcer.SetDeviceDelegates(a.config.DeviceDelegates); err != nil {
+		return err
+	}
+	if _, err := a.takeInventory(); err != nil {
+		return err
+	}
 	return a.holds.load(a.enforcer, a.options)
 }
 
@@ -183,7 +196,7 @@ func (a *Agent) listen() (err error) {
 		err := a.ring.Run(func(record sensor.Record) {
 			if s := a.sandboxes.numbered(record.Sandbox); s != nil {
 				s.report.stream.AwaitClaim(record)
-				s.report.fromHost(record.Event)
+				s.takeRecord(record.Event)
 			}
 		}, a.commit)
 		if err != nil {

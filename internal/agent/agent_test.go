@@ -49,6 +49,8 @@ ingress:
   deny: [{cidr: 192.0.2.0/24, ports: [1], protocol: udp}]
 limits: {duration: 1m, egressBytes: 1MiB, processes: 5, denials: 5}
 onBreach: freeze
+onSilence: stop
+devices: {vfio: ["10de:*"], max: 1}
 `)
 	check(t, CheckKeys(policy))
 	if used := keysAmong(policy, enforcedKeys...); len(used) != len(enforcedKeys) {
@@ -58,11 +60,11 @@ onBreach: freeze
 
 func TestUnenforcedNamesOutermostKeys(t *testing.T) {
 	var got []string
-	for _, key := range Unenforced(load(t, "limits: {duration: 1m, tokens: 5}\negress:\n  allow: [{host: a.test, ports: [443], inspect: tls}]\ndevices: {max: 1, vfio: [\"10de:*\"]}\n")) {
+	for _, key := range Unenforced(load(t, "limits: {duration: 1m, tokens: 5}\negress:\n  allow: [{host: a.test, ports: [443], inspect: tls}]\ncredentials: [{name: a, url: \"https://a.test\", header: x, secret: a}]\n")) {
 		got = append(got, key.Path+" "+filepath.Base(key.Where))
 	}
 	slices.Sort(got)
-	if want := []string{"devices p.yaml:6", "limits.tokens p.yaml:3"}; !slices.Equal(got, want) {
+	if want := []string{"credentials p.yaml:6", "limits.tokens p.yaml:3"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
@@ -72,24 +74,12 @@ func TestTapsWithoutAVMAreNoticed(t *testing.T) {
 	tap.Place.Kind, veth.Place.Kind = "tuntap", "veth"
 	for r, want := range map[*record]bool{
 		{Boundary: "process", Links: []link{tap}}:         true,
-		{Boundary: "microvm", Links: []link{tap}}:         false,
+		{VM: &machine{}, Links: []link{tap}}:         false,
 		{Boundary: "container", Links: []link{tap, veth}}: false,
 		{Boundary: "process"}:                             false,
 	} {
 		if r.hasTapsWithoutVM() != want {
 			t.Errorf("a %s with %d links: want %t", r.Boundary, len(r.Links), want)
-		}
-	}
-}
-
-func TestRiskServedByEachClass(t *testing.T) {
-	for class, served := range map[string]string{
-		"process": "low", "emulated-vm": "low medium", "microvm": "low medium", "microvm-unsafe-dma": "low", "unheard-of": "low",
-	} {
-		for _, risk := range []string{"low", "medium", "high"} {
-			if shortfall, _ := riskShortfall(load(t, "risk: "+risk+"\n"), class); (shortfall == "") != strings.Contains(served, risk) {
-				t.Errorf("%s in %s: %q", risk, class, shortfall)
-			}
 		}
 	}
 }

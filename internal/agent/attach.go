@@ -19,8 +19,6 @@ import (
 	"github.com/palisade-sandbox/palisade/internal/table"
 )
 
-const defaultGuestWait = 3 * time.Minute
-
 // Attach implements control.Service.
 func (a *Agent) Attach(ctx context.Context, request *api.AttachRequest) (*api.AttachResponse, error) {
 	if err := checkAttach(request); err != nil {
@@ -36,7 +34,7 @@ func (a *Agent) Attach(ctx context.Context, request *api.AttachRequest) (*api.At
 				return response, err
 			}
 		}
-		response, rival, err := a.attach(ctx, request)
+		response, rival, err := a.attach(ctx, request, nil)
 		if rival == nil {
 			return response, refused(err)
 		}
@@ -56,6 +54,8 @@ func (s *sandbox) contest(request *api.AttachRequest) (response *api.AttachRespo
 		switch r := s.now(); {
 		case s.ended:
 			return errEnded
+		case r.yields() && (request.GetPid() == r.PID || request.GetCgroup() != "" && r.ID != request.GetId() && s.inCgroup(request.GetCgroup())):
+			return cmp.Or(internal(s.handOver(request.GetId())), errEnded)
 		case r.ID != request.GetId():
 			return refused(fmt.Errorf("those processes or links belong to sandbox %s; detach it first", r.ID))
 		case r.Request != requestDigest(request):
@@ -67,7 +67,7 @@ func (s *sandbox) contest(request *api.AttachRequest) (response *api.AttachRespo
 		links, err := s.now().relocate()
 		if closeLinks(links); err != nil {
 			return internal(err)
-		} else if len(links) < len(s.now().Links) {
+		} else if len(links) < len(s.now().Links) && !s.now().findsTaps() {
 			return refused(fmt.Errorf("sandbox %s exists, but %s", s.now().ID, linkDeleted))
 		}
 		response = &api.AttachResponse{Sandbox: s.status(), Cursor: s.now().Cursor}
@@ -84,8 +84,8 @@ func requestDigest(request *api.AttachRequest) string {
 }
 
 // attach makes a sandbox, or returns the one that is in its way.
-func (a *Agent) attach(ctx context.Context, request *api.AttachRequest) (_ *api.AttachResponse, rival *sandbox, err error) {
-	found, err := a.survey(request)
+func (a *Agent) attach(ctx context.Context, request *api.AttachRequest, by *discovery) (_ *api.AttachResponse, rival *sandbox, err error) {
+	found, err := a.survey(ctx, request, by != nil)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -103,6 +103,7 @@ func (a *Agent) attach(ctx context.Context, request *api.AttachRequest) (_ *api.
 	}
 
 	s := a.newSandbox(kernel, r, found.workload, found.holder, newReporter(r.identity(), a.spool.Append))
+	s.machine = found.machine
 	ctx, s.abort = context.WithCancelCause(ctx)
 	defer s.abort(nil)
 	defer context.AfterFunc(s.life, func() { s.abort(unavailable(context.Cause(s.life))) })()
@@ -124,6 +125,11 @@ func (a *Agent) attach(ctx context.Context, request *api.AttachRequest) (_ *api.
 	s.follow(directoryChanged)
 	if err := s.arrive(); err != nil {
 		return nil, nil, err
+	}
+	if by != nil {
+		if err := s.admitDiscovered(by.problem); err != nil {
+			return nil, nil, err
+		}
 	}
 	return &api.AttachResponse{Sandbox: s.status(), Warnings: append(found.warnings, warnings...), Cursor: r.Cursor}, nil, nil
 }
@@ -148,10 +154,10 @@ func (s *sandbox) establish(ctx context.Context, request *api.AttachRequest, lin
 		return nil, err
 	}
 	switch {
-	case r.Guest != "":
-		warnings, err = s.confineGuest(ctx, cmp.Or(request.GetWait().AsDuration(), defaultGuestWait))
+	case r.VM != nil:
+		warnings, err = s.establishVM(ctx, request)
 	case r.onHost():
-		err = s.confine(rules.tasks, request.GetLaunch().GetProtect())
+		err = cmp.Or(s.grantDevices(r), s.confine(rules.tasks, request.GetLaunch().GetProtect()))
 	}
 	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 		return nil, err
@@ -189,10 +195,10 @@ func (s *sandbox) confine(rules taskRules, protect []string) error {
 // describeProcesses tells the stream of the processes that are older than the
 // sandbox. No event does that, so a note keeps them for an agent that has no checkpoint.
 func (s *sandbox) describeProcesses() error {
-	if !s.now().onHost() {
+	if !s.now().hasMembers() {
 		return nil
 	}
-	s.nameUsers()
+	s.nameProcesses()
 	older := s.workload.Describe()
 	if len(older) == 0 {
 		return nil
@@ -201,41 +207,32 @@ func (s *sandbox) describeProcesses() error {
 	return s.agent.enforcer.SetNote(noteName(olderNote, s.kernel.Number()), encode(older))
 }
 
-func (s *sandbox) nameUsers() {
-	if root, err := s.hostRoot(); err == nil {
-		s.report.stream.SetUsers(resolve.Users(root))
+func (s *sandbox) nameProcesses() {
+	if s.now().onHost() {
+		if root, err := s.hostRoot(); err == nil {
+			s.report.stream.SetUsers(resolve.Users(root))
+		}
 	}
 	s.report.know(s.workload.Describe)
 }
 
-func (s *sandbox) confineGuest(ctx context.Context, wait time.Duration) (warnings []string, err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, wait, coded(connect.CodeDeadlineExceeded,
-		fmt.Errorf("no guest sensor took the policy at %s within %s", s.now().Guest, wait)))
-	defer cancel()
-	info, err := s.dialGuest().Await(ctx)
-	if err != nil {
-		return nil, cmp.Or(context.Cause(ctx), err)
+// trackMembers has stops and freezes reach a process wherever it has moved.
+func (s *sandbox) trackMembers() {
+	if s.now().hasMembers() {
+		s.workload.SetMembers(s.kernel.Members)
 	}
-	err = s.store(func(r *record) {
-		if r.Kernel = info.Kernel; info.LSM != nil {
-			r.NoLSM = info.LSM.Error()
-		}
-	})
-	if err = cmp.Or(err, s.now().supports(s.now().policy.Policy)); err != nil {
-		return nil, err
-	}
-	return s.syncGuest(ctx)
 }
 
 // undoAttach leaves things as they were before an attach that failed. cause is why it was cut short, if it was.
 func (s *sandbox) undoAttach(cause error) (err error) {
-	if errors.Is(cause, errStopped) {
-		if s.now().onHost() {
-			s.workload.SetMembers(s.kernel.Members)
-		}
+	switch {
+	case errors.Is(cause, errStopped):
+		s.trackMembers()
 		err = s.kill()
 		s.cutShort = new(err)
-	} else {
+	case s.started:
+		err = s.unstartVM()
+	default:
 		err = s.kernel.RestoreLinks()
 	}
 	err = errors.Join(err, s.disconnect(), s.kernel.Remove())
@@ -249,9 +246,10 @@ func (s *sandbox) announce(caller *api.Caller) {
 	if !s.report.start(&api.Started{Manifest: s.manifest(), Caller: caller}) {
 		return
 	}
-	if shortfall, _ := riskShortfall(r.policy.Policy, r.Boundary); shortfall != "" {
+	if shortfall, _ := r.riskShortfall(r.policy.Policy); shortfall != "" && r.AcceptWeaker {
 		s.report.finding(api.FindingKind_FINDING_KIND_WEAKER_BOUNDARY, shortfall)
 	}
+	s.reportDevices(nil, r.Devices)
 }
 
 // arrive applies the holds to a new sandbox. It is an error if one stops it.

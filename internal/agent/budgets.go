@@ -20,7 +20,7 @@ const (
 
 var limitKeys = []string{duration, egressBytes, processes, denialCount}
 
-// responses maps onBreach to its action. An alert has none.
+// responses maps onBreach and onSilence to their action. An alert has none.
 var responses = map[string]api.ChangeKind{
 	"isolate": api.ChangeKind_CHANGE_KIND_ISOLATE,
 	"freeze":  api.ChangeKind_CHANGE_KIND_FREEZE,
@@ -45,6 +45,31 @@ func (r *record) limit(key string, grants []grant) (value uint64) {
 		}
 	}
 	return value
+}
+
+// carry starts the budgets where another sandbox's stood.
+func (r *record) carry(budgets []*api.Budget) {
+	for _, b := range budgets {
+		// No sum may overflow.
+		switch used := min(b.GetUsed(), 1<<62); b.GetName() {
+		case duration:
+			r.Ran = time.Duration(used)
+		case egressBytes, denialCount:
+			if r.Carried == nil {
+				r.Carried = map[string]uint64{}
+			}
+			r.Carried[b.GetName()] = used
+		}
+	}
+}
+
+// bytesLeft is the kernel's limit on what the sandbox itself sends, or 0 for none.
+func (r *record) bytesLeft(grants []grant) uint64 {
+	limit := r.limit(egressBytes, grants)
+	if limit == 0 {
+		return 0
+	}
+	return limit - min(r.Carried[egressBytes], limit-1)
 }
 
 func spell(key string, value uint64) string {
@@ -79,7 +104,8 @@ func (s *sandbox) measure(r *record, b *api.Budget) error {
 		return err
 	case egressBytes:
 		traffic, err := s.kernel.Traffic()
-		b.Used, b.Breached = traffic.Sent, traffic.OverLimit || traffic.Sent > b.GetLimit()
+		b.Used = traffic.Sent + r.Carried[egressBytes]
+		b.Breached = traffic.OverLimit || b.GetUsed() > b.GetLimit()
 		return err
 	case processes:
 		_, refused := s.report.refusals()
@@ -87,12 +113,15 @@ func (s *sandbox) measure(r *record, b *api.Budget) error {
 		if g := s.guest.Load(); g != nil {
 			b.Used = g.Processes()
 			return nil
+		} else if r.VM != nil {
+			return nil
 		}
 		usage, err := s.kernel.Usage()
 		b.Used = usage.Processes
 		return err
 	case denialCount:
 		b.Used, _ = s.report.refusals()
+		b.Used += r.Carried[denialCount]
 		b.Breached = b.GetUsed() >= b.GetLimit()
 	}
 	return nil

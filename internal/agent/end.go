@@ -69,7 +69,7 @@ func (s *sandbox) finish(ctx context.Context, request *api.FinishRequest) error 
 		code := request.GetExitCode()
 		if r := s.now(); r.Stopped != "" {
 			code = KilledCode
-		} else if failure != "" && r.Guest != "" {
+		} else if failure != "" && r.hasGuest() {
 			s.reportGuestFault(failure)
 		}
 		// The guest's stream would take the end of its VM for a fault.
@@ -121,12 +121,15 @@ func (s *sandbox) sendEnd(ended *api.Ended) error {
 	if s.now().limit(egressBytes, nil) != 0 {
 		ended.Totals = &api.Totals{EgressBytes: &traffic.Sent}
 	}
-	if ended.GetCause() == api.EndCause_END_CAUSE_DETACHED {
+	switch {
+	case s.now().Superseded:
+		err = errors.Join(s.kernel.CloseLinks(), s.thaw(), s.kernel.Unconfine())
+	case ended.GetCause() == api.EndCause_END_CAUSE_DETACHED:
 		err = s.setFree()
-	} else {
+	default:
 		err = errors.Join(s.kernel.CloseLinks(), s.clearOut())
 	}
-	if g := s.guest.Load(); g != nil && !g.drained.Load() && ended.GetCause() == api.EndCause_END_CAUSE_EXITED && !s.now().Finished && s.now().NoLSM == "" {
+	if g := s.guest.Load(); g != nil && !g.drained.Load() && ended.GetCause() == api.EndCause_END_CAUSE_EXITED && !s.now().Finished && s.now().Guarded {
 		s.reportGuestFault("the VM ended before its sensor's final counts arrived, so its last events may be missing")
 	}
 	if err = errors.Join(err, s.disconnect()); err != nil {
@@ -140,6 +143,7 @@ func (s *sandbox) sendEnd(ended *api.Ended) error {
 		return err
 	}
 	s.report.account(api.Source_SOURCE_HOST, counts.Generated, counts.Dropped, true)
+	s.reportDevices(s.now().Devices, nil)
 	s.report.end(ended)
 	s.agent.commit()
 	return nil
@@ -175,7 +179,7 @@ func (s *sandbox) setFree() error {
 // freeGuest gives the guest a policy with no rules. Its sensor goes on protecting itself.
 func (s *sandbox) freeGuest() error {
 	g := s.guest.Load()
-	if r := s.now(); g == nil || r.NoLSM != "" || r.Stopped != "" {
+	if r := s.now(); g == nil || !r.Guarded || r.Stopped != "" {
 		return nil
 	}
 	policy, err := s.agent.catalog.Load(&api.PolicySource{Yaml: "{apiVersion: palisade/v1, name: detached, trace: {files: denied}}"})

@@ -1,12 +1,15 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"connectrpc.com/connect"
 
 	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/internal/resolve"
@@ -16,9 +19,14 @@ import (
 
 const (
 	// guestPatience is how long a running guest gets to take a policy, or to hand over its last events.
-	guestPatience = time.Minute
-	guestRetry    = 2 * time.Second
+	guestPatience    = time.Minute
+	guestRetry       = 2 * time.Second
+	defaultGuestWait = 3 * time.Minute
 )
+
+const noSensor = "no guest sensor has answered"
+
+func (a *Agent) guestWait() time.Duration { return cmp.Or(a.config.GuestWait, defaultGuestWait) }
 
 // guest is the sensor in a sandbox's VM.
 type guest struct {
@@ -26,8 +34,13 @@ type guest struct {
 	// turn has a token while its rules are being changed. A frozen or hostile guest
 	// can make that slow, so it is not done under the sandbox's lock.
 	turn chan struct{}
+	// hello is what it last said of itself. greeted gets a token each time.
+	hello   atomic.Pointer[vmm.GuestInfo]
+	greeted chan struct{}
 	// inForce is what it last confirmed.
 	inForce atomic.Pointer[guestRules]
+	// bare is set from when it says that it has no policy, as after a reboot, until it takes one.
+	bare atomic.Bool
 	// drained is set once its final counts have arrived.
 	drained atomic.Bool
 }
@@ -44,7 +57,7 @@ func (r *record) guestRules() guestRules {
 // dialGuest returns at once. The connection is made, and made again, in the background.
 func (s *sandbox) dialGuest() *guest {
 	stream := s.report.stream
-	g := &guest{turn: make(chan struct{}, 1)}
+	g := &guest{turn: make(chan struct{}, 1), greeted: make(chan struct{}, 1)}
 	g.Guest = vmm.DialGuest(s.now().Guest, vmm.GuestOptions{
 		After: stream.GuestOffset(),
 		OnHello: func(info vmm.GuestInfo) {
@@ -52,6 +65,12 @@ func (s *sandbox) dialGuest() *guest {
 				g.inForce.Store(nil)
 			}
 			stream.ExpectClaims()
+			g.hello.Store(&info)
+			g.bare.Store(info.Tag == 0)
+			select {
+			case g.greeted <- struct{}{}:
+			default:
+			}
 			stream.SetUsers(info.Users)
 			stream.SyncGuestClock(info.Clock.UnixNano())
 		},
@@ -71,6 +90,47 @@ func (s *sandbox) dialGuest() *guest {
 	})
 	s.guest.Store(g)
 	return g
+}
+
+// confineGuest waits for the guest's sensor, and has it enforce the policy.
+func (s *sandbox) confineGuest(ctx context.Context, g *guest, wait time.Duration) (warnings []string, err error) {
+	late := fmt.Sprintf("no guest sensor took the policy at %s within %s", describeChannel(s.now().Guest), wait)
+	if s.now().Launch == nil && s.isPaused(ctx) {
+		late += "; the VM was not running, and --start starts it"
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, wait, coded(connect.CodeDeadlineExceeded, errors.New(late)))
+	defer cancel()
+	info, err := g.Await(ctx)
+	if err != nil {
+		return nil, cmp.Or(context.Cause(ctx), err)
+	}
+	if err = cmp.Or(s.store(func(r *record) { r.greet(info) }), s.now().kernelSupports(s.now().policy.Policy)); err != nil {
+		return nil, err
+	}
+	if warnings, err = s.syncGuest(ctx); err != nil {
+		return nil, err
+	}
+	return warnings, s.store(func(r *record) { r.Guarded = r.NoLSM == "" })
+}
+
+// greet notes what a guest says of its kernel.
+func (r *record) greet(info vmm.GuestInfo) {
+	if r.Kernel, r.NoLSM = info.Kernel, ""; info.LSM != nil {
+		r.NoLSM, r.Guarded = info.LSM.Error(), false
+	}
+}
+
+// guestDoubt says why the guest's controls may not hold, although it should have them.
+func (s *sandbox) guestDoubt() string {
+	switch r, g := s.now(), s.guest.Load(); {
+	case !r.hasGuest():
+		return ""
+	case !r.Guarded || g != nil && g.bare.Load():
+		return "the guest's sensor has not taken the policy yet"
+	case r.Silent:
+		return "the guest's sensor is silent"
+	}
+	return ""
 }
 
 // reportGuestFault reports the first of them: one fault is often seen from two sides.
@@ -111,14 +171,22 @@ func (s *sandbox) syncGuest(ctx context.Context) (warnings []string, err error) 
 	}
 	if err == nil {
 		g.inForce.Store(&wanted)
+		g.bare.Store(false)
 	}
 	return warnings, err
 }
 
 // awaitGuest is syncGuest for a caller whose change already holds on the host.
 func (s *sandbox) awaitGuest(ctx context.Context) (warnings []string, err error) {
-	if r := s.now(); r.Guest != "" && r.Frozen {
+	switch r := s.now(); {
+	case !r.hasGuest() || !r.expectsGuest():
+		return nil, nil
+	case r.Frozen:
 		return []string{"the VM is frozen, so its guest takes the change when it is released"}, nil
+	case !r.Guarded || r.Silent:
+		return []string{s.guestDoubt() + ", so the change holds only on the host until it is heard from"}, nil
+	case r.Launch == nil && s.isPaused(ctx):
+		return []string{"the VM is paused, so its guest takes the change once it runs"}, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, guestPatience)
 	defer cancel()
@@ -128,32 +196,81 @@ func (s *sandbox) awaitGuest(ctx context.Context) (warnings []string, err error)
 	return warnings, nil
 }
 
-// tendGuest brings a guest that has fallen behind up to date, and reports one that is silent, for the sandbox's life.
-func (s *sandbox) tendGuest() {
-	// Silence is counted in rounds, so that time for which this process was suspended doesn't count.
-	var heard time.Time
-	var silence time.Duration
-	for sleep(s.life, guestRetry) {
-		g := s.guest.Load()
-		if r := s.now(); g == nil || r.Frozen || r.Stopped != "" || r.Ending != 0 {
+// tendGuest brings a guest that is new, has rebooted or has fallen behind up to date, for the sandbox's life.
+func (s *sandbox) tendGuest(g *guest) {
+	for {
+		select {
+		case <-s.life.Done():
+			return
+		case <-g.greeted:
+		case <-time.After(guestRetry):
+		}
+		hello := g.hello.Load()
+		if r := s.now(); hello == nil || r.Frozen || r.Stopped != "" || r.Ending != 0 {
 			continue
 		}
-		if last := g.LastHeard(); last != heard || g.drained.Load() || s.now().NoLSM != "" {
-			heard, silence = last, 0
-		} else if silence += guestRetry; silence == guestPatience {
-			s.reportGuestFault(fmt.Sprintf("the guest's sensor has been silent for %s", silence))
+		if s.takeHello(*hello) && hello.LSM != nil {
+			sleep(s.life, guestRetry) // one that keeps changing its story makes no flood
 		}
-		ctx, cancel := context.WithTimeout(s.life, guestPatience)
-		_, err := s.syncGuest(ctx)
-		cancel()
-		switch r := s.now(); {
-		case err == nil:
-			s.guestError.Store(nil)
-		case s.life.Err() == nil && !r.Frozen && r.Ending == 0:
-			cause := fmt.Sprintf("the guest has not taken version %s of policy %s: %v", r.policy.Version(), r.policy.Name(), err)
-			if s.guestError.Swap(&cause) == nil {
-				s.report.finding(api.FindingKind_FINDING_KIND_POLICY_REJECTED, cause)
-			}
+		s.catchGuestUp(g)
+	}
+}
+
+// takeHello answers a guest whose kernel is not the one on record, and then returns true.
+func (s *sandbox) takeHello(hello vmm.GuestInfo) bool {
+	before := s.now()
+	next := *before
+	if next.greet(hello); next.Kernel == before.Kernel && next.NoLSM == before.NoLSM {
+		return false
+	}
+	err := s.locked(func() error {
+		if err := s.store(func(r *record) { r.greet(hello) }); err != nil || next.NoLSM == "" {
+			return err
+		}
+		s.reportManifest("the guest's sensor has answered, and can't enforce a policy")
+		cause := s.now().kernelSupports(s.now().policy.Policy)
+		if cause == nil && before.Guarded {
+			cause = errors.New("the guest's kernel no longer reports anything: " + next.NoLSM)
+		}
+		if cause == nil {
+			return nil
+		}
+		return s.loseGuest(api.FindingKind_FINDING_KIND_DEGRADED, cause.Error())
+	})
+	if err != nil && !errors.Is(err, errEnded) {
+		s.warn(err.Error())
+	}
+	return true
+}
+
+func (s *sandbox) catchGuestUp(g *guest) {
+	ctx, cancel := context.WithTimeout(s.life, guestPatience)
+	defer cancel()
+	heard := g.LastHeard()
+	warnings, err := s.syncGuest(ctx)
+	for _, warning := range warnings {
+		s.warn(warning)
+	}
+	switch r := s.now(); {
+	case err == nil:
+		s.guestError.Store(nil)
+		if !r.Guarded && r.NoLSM == "" {
+			_ = s.locked(func() error { // after a failure to store, a restart does this again
+				defer s.reportManifest("the guest's sensor has taken the policy")
+				return s.store(func(r *record) { r.Guarded = true })
+			})
+		}
+	// One that has said nothing meanwhile is paused or silent, which is answered elsewhere.
+	case s.life.Err() == nil && !r.Frozen && r.Ending == 0 && (ctx.Err() == nil || g.LastHeard() != heard) && !s.isPaused(s.life):
+		cause := fmt.Sprintf("the guest has not taken version %s of policy %s: %v", r.policy.Version(), r.policy.Name(), err)
+		if s.guestError.Swap(&cause) != nil {
+			return
+		}
+		s.report.finding(api.FindingKind_FINDING_KIND_POLICY_REJECTED, cause)
+		if r.expectsGuest() && (!r.Guarded || g.bare.Load()) {
+			_ = s.locked(func() error {
+				return s.loseGuest(api.FindingKind_FINDING_KIND_DEGRADED, "the guest enforces no policy")
+			})
 		}
 	}
 }

@@ -26,6 +26,7 @@ var enforcedKeys = []string{
 	"ingress.allow", "ingress.allow.cidr", "ingress.allow.ports", "ingress.allow.protocol",
 	"ingress.deny", "ingress.deny.cidr", "ingress.deny.ports", "ingress.deny.protocol",
 	"limits", "limits.duration", "limits.egressBytes", "limits.processes", "limits.denials", "onBreach",
+	"devices", "devices.vfio", "devices.max", "onSilence",
 }
 
 // Unenforced returns the keys of p that this build can't enforce, leaving out

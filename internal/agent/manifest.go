@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/palisade-sandbox/palisade/api"
@@ -9,7 +10,7 @@ import (
 // manifest says what really confines a sandbox whose rules are in force.
 func (s *sandbox) manifest() *api.Manifest {
 	r := s.now()
-	manifest := &api.Manifest{Boundary: r.Boundary, Kernel: r.Kernel, Uncovered: slices.Concat(r.uncovered(), r.unseenByNames(s.inspects.Load()))}
+	manifest := &api.Manifest{Boundary: r.Boundary, Kernel: r.Kernel, Devices: r.Devices, Uncovered: slices.Concat(r.uncovered(), r.unseenByNames(s.inspects.Load()))}
 	// add takes why the control can't be had, if it can't.
 	add := func(name string, where api.Source, requested, audited bool, lacking string) *api.Control {
 		control := &api.Control{Name: name, Where: where, State: api.ControlState_CONTROL_STATE_ENFORCED}
@@ -28,17 +29,29 @@ func (s *sandbox) manifest() *api.Manifest {
 	}
 
 	host, kernel := api.Source_SOURCE_HOST, api.Source_SOURCE_HOST
-	if r.isVM() {
-		kernel = api.Source_SOURCE_GUEST
+	if r.VM != nil {
+		kernel, manifest.Vmm = api.Source_SOURCE_GUEST, string(r.VM.Kind)
+	}
+	// inKernel adds a control of the workload's own kernel.
+	inKernel := func(name string, requested, audited bool) {
+		lacking := r.NoLSM
+		if r.hasGuest() && !r.expectsGuest() {
+			lacking = cmp.Or(lacking, noSensor)
+		}
+		if control := add(name, kernel, requested, audited, lacking); requested && lacking == "" && s.guestDoubt() != "" {
+			control.State, control.Reason = api.ControlState_CONTROL_STATE_DEGRADED, s.guestDoubt()
+		}
 	}
 	for _, name := range []string{"files", "exec", "syscalls", "trace", "self-protection"} {
 		section := r.policy.Section(name)
-		add(name, kernel, section.Present || name == "trace" || name == "self-protection", section.Audited, r.NoLSM)
+		inKernel(name, section.Present || name == "trace" || name == "self-protection", section.Audited)
 	}
 	// These deny by default, whether or not the policy mentions them.
 	for _, name := range []string{"egress", "ingress", "anti-spoofing"} {
 		if control := add(name, host, true, r.policy.Section(name).Audited, r.NoLink); s.unplugged.Load() != nil {
 			control.State, control.Reason = api.ControlState_CONTROL_STATE_DEGRADED, linkDeleted
+		} else if r.NoLink == "" && r.bypass() != "" {
+			control.State, control.Reason = api.ControlState_CONTROL_STATE_DEGRADED, r.bypass()
 		}
 	}
 	audited := r.policy.Section("egress").Audited
@@ -47,17 +60,31 @@ func (s *sandbox) manifest() *api.Manifest {
 	}
 	add("inspect", host, s.inspects.Load(), audited, r.NoLink)
 	for _, key := range limitKeys {
-		if where := host; r.limit(key, nil) != 0 {
-			if key == processes {
-				where = kernel
-			}
-			add("limits."+key, where, true, r.policy.Limits().Audited, "")
+		switch {
+		case r.limit(key, nil) == 0:
+		case key == processes:
+			inKernel("limits."+key, true, r.policy.Limits().Audited)
+		default:
+			add("limits."+key, host, true, r.policy.Limits().Audited, "")
 		}
 	}
-	if r.isVM() {
-		add("vmm-confinement", host, true, false, "no policy is applied to the VMM's own processes on the host")
+	add("devices", host, true, false, r.noHostLSM())
+	if r.VM != nil {
+		add("vmm-confinement", host, true, false, r.VM.Unconfined)
+		add("cross-check", host, true, false, s.noCrossCheck())
 	}
 	return manifest
+}
+
+// noCrossCheck says why a VM's flows aren't compared with its guest's account of them.
+func (s *sandbox) noCrossCheck() string {
+	r := s.now()
+	if !r.Guarded {
+		return cmp.Or(r.NoLSM, noSensor)
+	} else if err := s.report.stream.CrossCheck(); err != nil {
+		return err.Error()
+	}
+	return ""
 }
 
 // unseenByNames lists what passes although the policy judges by name.
@@ -78,10 +105,18 @@ func (r *record) unseenByNames(inspects bool) (channels []string) {
 }
 
 func (r *record) uncovered() (channels []string) {
-	if r.Launch == nil {
-		channels = append(channels, "the files and sockets that it had open when it was attached", "links that it gets after it was attached")
-	} else {
+	switch {
+	case r.Launch != nil:
 		channels = slices.Clone(r.Launch.Uncovered)
+	case r.VM != nil:
+		channels = slices.Concat([]string{"the files and sockets that its VMM had open when it was attached"}, r.VM.Bypasses, r.VM.Uncovered)
+	default:
+		channels = []string{"the files and sockets that it had open when it was attached"}
+	}
+	if r.findsTaps() {
+		channels = append(channels, "a tap that is plugged in later, for about a second")
+	} else if r.Launch == nil {
+		channels = append(channels, "links that it gets after it was attached")
 	}
 	if r.NoLink != "" {
 		channels = append(channels, "the network")

@@ -123,7 +123,7 @@ func (s *sandbox) learnPaths(r *record, resolver func([]string) (resolve.Resolut
 // wherever it could write so far and, where changes outlast the sandbox, wherever
 // a grant lets it write.
 func (p *paths) plantable(r *record, resolved map[string]string) func(link string) bool {
-	lasting := r.Guest == "" && r.policy.Section("files").Allowlist
+	lasting := r.VM == nil && r.policy.Section("files").Allowlist
 	evaluator := r.policy.Evaluator(resolved)
 	known := map[string]bool{}
 	return func(link string) bool {

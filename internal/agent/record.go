@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/palisade-sandbox/palisade/api"
@@ -40,8 +39,21 @@ type record struct {
 	NoLink    string          `json:"noLink,omitempty"` // why it has none
 	Resolvers []netip.Addr    `json:"resolvers,omitempty"`
 	// NoResolver is set if Resolvers holds only the gateway, where nothing answers.
-	NoResolver bool   `json:"noResolver,omitempty"`
-	Guest      string `json:"guest,omitempty"` // the socket of its guest's sensor
+	NoResolver bool `json:"noResolver,omitempty"`
+	// DNS are the resolvers that were asked for, for a first link that comes later.
+	DNS []string `json:"dns,omitempty"`
+
+	VM    *machine           `json:"vm,omitempty"`
+	Guest table.GuestChannel `json:"guest,omitzero"`
+	// Guarded is set once the guest's sensor has taken a policy, and Silent from when its silence was answered until it is heard.
+	Guarded bool             `json:"guarded,omitempty"`
+	Silent  bool             `json:"silent,omitempty"`
+	Devices []*api.PciDevice `json:"devices,omitempty"`
+	// Refused is why its running VM was last found not to meet its policy.
+	Refused string `json:"refused,omitempty"`
+	// Discovered is set if the agent attached it, and Superseded if an orchestrator then did.
+	Discovered bool `json:"discovered,omitempty"`
+	Superseded bool `json:"superseded,omitempty"`
 
 	Boundary     string `json:"boundary"`
 	AcceptWeaker bool   `json:"acceptWeaker,omitempty"`
@@ -68,12 +80,16 @@ type record struct {
 	Stopped   string `json:"stopped,omitempty"` // why
 	// Froze is set from before the agent freezes its processes until it has thawed them.
 	Froze bool `json:"froze,omitempty"`
+	// Paused is the same for asking its VMM to pause.
+	Paused bool `json:"paused,omitempty"`
 	// HoldsMet has the serial numbers of the holds that it has been subjected to, or released from.
 	HoldsMet []int64 `json:"holdsMet,omitempty"`
 
 	// Ran is its running time before Since, when it started or last thawed.
 	Ran   time.Duration `json:"ran,omitempty"`
 	Since table.Instant `json:"since"`
+	// Carried gives, for bytes and denials, what the sandbox had used whose snapshot it was restored from.
+	Carried map[string]uint64 `json:"carried,omitempty"`
 	// Breached gives, for each limit whose breach was answered, its value at the time.
 	Breached map[string]uint64 `json:"breached,omitempty"`
 	// ProcessLimitSet is when that limit last changed. Earlier refusals don't breach it.
@@ -112,17 +128,32 @@ func (r *record) identity() *api.Sandbox {
 	return &api.Sandbox{Id: r.ID, Instance: r.Instance, Labels: r.Labels, PolicyName: r.policy.Name(), PolicyVersion: r.policy.Version()}
 }
 
-func (r *record) isVM() bool {
-	return r.Boundary == "emulated-vm" || strings.HasPrefix(r.Boundary, "microvm")
+func (r *record) hasGuest() bool { return r.Guest.Kind != "" }
+
+func samePlace(a, b network.LinkRecord) bool { return a.Cookie == b.Cookie && a.Index == b.Index }
+
+func (r *record) hasLink(place network.LinkRecord) bool {
+	return slices.ContainsFunc(r.Links, func(l link) bool { return samePlace(l.Place, place) })
 }
 
 // hasTapsWithoutVM reports whether its links are all taps, although it isn't known to be a VM.
 func (r *record) hasTapsWithoutVM() bool {
-	return !r.isVM() && len(r.Links) > 0 && !slices.ContainsFunc(r.Links, func(l link) bool { return l.Place.Kind == "veth" })
+	return r.VM == nil && len(r.Links) > 0 && !slices.ContainsFunc(r.Links, func(l link) bool { return l.Place.Kind == "veth" })
 }
 
 // onHost reports whether this kernel's task programs confine it.
-func (r *record) onHost() bool { return r.Guest == "" && r.NoLSM == "" }
+func (r *record) onHost() bool { return r.VM == nil && r.NoLSM == "" }
+
+// hasMembers reports whether they confine it, or its VMM.
+func (r *record) hasMembers() bool { return r.noHostLSM() == "" }
+
+// noHostLSM says why they don't.
+func (r *record) noHostLSM() string {
+	if r.VM != nil {
+		return r.VM.Unconfined
+	}
+	return r.NoLSM
+}
 
 // runningTime leaves out the time that it was frozen.
 func (r *record) runningTime(now table.Instant) time.Duration {

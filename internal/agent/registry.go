@@ -8,6 +8,8 @@ import (
 
 	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/internal/control"
+	"github.com/palisade-sandbox/palisade/internal/network"
+	"github.com/palisade-sandbox/palisade/internal/workload"
 )
 
 // registry holds each sandbox from the start of its attach to its last event.
@@ -26,7 +28,7 @@ func (g *registry) claim(s *sandbox) (rival *sandbox) {
 		return rival
 	}
 	for _, other := range g.byID {
-		if other.sharesLink(mine) || other.workload.Overlaps(s.workload) {
+		if slices.ContainsFunc(mine.Links, func(l link) bool { return other.now().hasLink(l.Place) }) || other.workload.Overlaps(s.workload) {
 			return other
 		}
 	}
@@ -73,6 +75,38 @@ func (g *registry) all() []*sandbox {
 	g.mu.RLock()
 	defer g.mu.RUnlock()
 	return slices.Collect(maps.Values(g.byNumber))
+}
+
+// first returns one of the sandboxes that pass a test, or nil.
+func (g *registry) first(test func(*sandbox) bool) *sandbox {
+	all := g.all()
+	if i := slices.IndexFunc(all, test); i >= 0 {
+		return all[i]
+	}
+	return nil
+}
+
+func (g *registry) withLink(place network.LinkRecord) *sandbox {
+	return g.first(func(s *sandbox) bool { return s.now().hasLink(place) })
+}
+
+func (g *registry) withDevice(group uint32) *sandbox {
+	return g.first(func(s *sandbox) bool { return slices.Contains(groupsOf(s.now().Devices), group) })
+}
+
+// withProcess looks at VMMs first, as reading a process's ancestry for each sandbox is slow.
+func (g *registry) withProcess(pid int) *sandbox {
+	if s := g.first(func(s *sandbox) bool { return s.machine != nil && s.machine.PID() == pid }); s != nil {
+		return s
+	}
+	var workloads []*workload.Workload
+	for _, s := range g.all() {
+		workloads = append(workloads, s.workload)
+	}
+	if !workload.InAny(pid, workloads) {
+		return nil
+	}
+	return g.first(func(s *sandbox) bool { return workload.InAny(pid, []*workload.Workload{s.workload}) })
 }
 
 // selected returns the sandboxes that match, by ID.

@@ -85,7 +85,7 @@ func (s *sandbox) follow(reason string) {
 	for _, warning := range warnings {
 		s.warn(warning)
 	}
-	if err == nil && r.Guest != "" && !r.Frozen {
+	if err == nil && r.hasGuest() && !r.Frozen {
 		go func() { _, _ = s.awaitGuest(s.life) }() // tendGuest reports a failure
 	}
 }

@@ -8,20 +8,26 @@ import (
 	"github.com/palisade-sandbox/palisade/policies"
 )
 
-// riskShortfall says why a boundary of the given class doesn't serve p's risk,
-// and what would. It returns nothing if it does.
-func riskShortfall(p *policies.Policy, class string) (shortfall, remedy string) {
-	// A microVM would serve high if its VMM were confined, which it isn't here.
-	served := []string{"low"}
-	if slices.Contains([]string{"container", "userspace-kernel", "emulated-vm", "microvm", "microvm-iommu"}, class) {
+// riskShortfall says why the sandbox's boundary doesn't serve p's risk, and what would. It returns nothing if it does.
+func (r *record) riskShortfall(p *policies.Policy) (shortfall, remedy string) {
+	served, hardware := []string{"low"}, r.Boundary == "microvm" || r.Boundary == "microvm-iommu"
+	if hardware || slices.Contains([]string{"container", "userspace-kernel", "emulated-vm"}, r.Boundary) {
 		served = append(served, "medium")
 	}
-	if slices.Contains(served, p.Risk()) {
+	if hardware && r.VM.Unconfined == "" || slices.Contains(served, p.Risk()) {
 		return "", ""
 	}
-	shortfall = fmt.Sprintf("policy %s has risk %s, and the boundary (%s) serves only %s", p.Name(), p.Risk(), class, strings.Join(served, " and "))
-	if p.Risk() == "high" {
-		return shortfall, "high needs a KVM microVM with a confined VMM, which this build doesn't provide: lower the risk"
+	shortfall = fmt.Sprintf("policy %s has risk %s, and the boundary (%s) serves only %s", p.Name(), p.Risk(), r.Boundary, strings.Join(served, " and "))
+	for _, d := range r.Devices {
+		if problems := d.GetProblems(); len(problems) > 0 && r.VM != nil {
+			return shortfall, fmt.Sprintf("device %s is not safe: %s; put that right", d.GetAddress(), problems[0])
+		}
+	}
+	switch {
+	case hardware:
+		return shortfall, "high needs a confined VMM, and " + r.VM.Unconfined + "; put that right"
+	case p.Risk() == "high":
+		return shortfall, "high needs a KVM microVM with a confined VMM: use a host where KVM works"
 	}
 	return shortfall, "use a container or a VM, such as run's --boundary vm"
 }

@@ -51,6 +51,11 @@ func (s *sandbox) install(rules hostRules) error {
 		}
 		s.inspects.Store(rules.terms[0].Policy.Inspects())
 	}
+	if s.now().Attached {
+		if err := s.grantDevices(s.now()); err != nil {
+			return err
+		}
+	}
 	if rules.tasks.key == "" {
 		return nil
 	}
@@ -89,7 +94,7 @@ func (s *sandbox) terms(r *record) ([]table.Terms, error) {
 			terms.Until = grants[0].Until
 		}
 		if !r.policy.Limits().Audited {
-			terms.MaxBytes, terms.Deadline = r.limit(egressBytes, grants), r.deadline(grants)
+			terms.MaxBytes, terms.Deadline = r.bytesLeft(grants), r.deadline(grants)
 		}
 		if i == 0 || terms.Until != all[len(all)-1].Until {
 			all = append(all, terms)

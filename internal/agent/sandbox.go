@@ -13,6 +13,7 @@ import (
 	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/enforcer"
 	"github.com/palisade-sandbox/palisade/internal/workload"
+	"github.com/palisade-sandbox/palisade/vmm"
 )
 
 // sandbox is one workload under one policy.
@@ -22,7 +23,9 @@ type sandbox struct {
 	workload *workload.Workload
 	// holder is set if a launcher made the sandbox.
 	holder *workload.Workload
-	report *reporter
+	// machine is set for a VM, unless its VMM ended while no agent ran.
+	machine *vmm.Machine
+	report  *reporter
 	// public holds its own addresses that lie in no private range.
 	public []netip.Prefix
 
@@ -50,6 +53,8 @@ type sandbox struct {
 	// addressesChanged is set when a sandbox with a public address has come or gone.
 	addressesChanged atomic.Bool
 
+	escapes escapes
+
 	// Its count of records has stood at generated since quietSince, and was last checked at accounted.
 	// These belong to the watch.
 	generated             uint64
@@ -71,6 +76,11 @@ type sandbox struct {
 	holdsDue bool
 	// cutShort is the result of a stop that ended its attach.
 	cutShort *error
+	// started is set if its attach has started its VM.
+	started bool
+	seen    sighting
+	// granting is what the kernel was last told of devices: their groups and, if there are any, the cap. It is nil until then.
+	granting *[]uint32
 	// holderGone is when the launcher's sandbox was first seen to have gone.
 	holderGone time.Time
 }
@@ -178,17 +188,22 @@ func (s *sandbox) degrade(cause error) {
 	}
 	s.report.finding(api.FindingKind_FINDING_KIND_DEGRADED, text)
 	s.warn(text)
+	if err := s.halt(text); err != nil {
+		s.warn(err.Error())
+	}
+}
+
+// halt keeps the sandbox from running until an operator has looked at it.
+func (s *sandbox) halt(reason string) error {
 	if before := s.now(); before.Frozen || before.Stopped != "" || before.Ending != 0 {
-		return
+		return nil
 	}
 	// Nobody could release a private agent's sandbox.
 	action := api.ChangeKind_CHANGE_KIND_FREEZE
 	if s.agent.options.Private {
 		action = api.ChangeKind_CHANGE_KIND_STOP
 	}
-	if err := s.act(action, motive{reason: text}); err != nil {
-		s.warn(err.Error())
-	}
+	return s.act(action, motive{reason: reason})
 }
 
 func (s *sandbox) warn(message string) {

@@ -4,25 +4,30 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"net/netip"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/palisade-sandbox/palisade/api"
+	"github.com/palisade-sandbox/palisade/internal/table"
 )
 
 // List implements control.Service.
-func (a *Agent) List(_ context.Context, request *api.ListRequest) (*api.ListResponse, error) {
+func (a *Agent) List(ctx context.Context, request *api.ListRequest) (*api.ListResponse, error) {
 	if err := a.enter(); err != nil {
 		return nil, err
 	}
 	defer a.calls.RUnlock()
 	response := &api.ListResponse{}
-	for _, s := range a.sandboxes.selected(request.GetSelector()) {
-		if s.now().Attached {
-			response.Sandboxes = append(response.Sandboxes, s.status())
-		}
+	sandboxes := slices.DeleteFunc(a.sandboxes.selected(request.GetSelector()), func(s *sandbox) bool { return !s.now().Attached })
+	statuses := map[*sandbox]*api.SandboxStatus{}
+	for _, s := range sandboxes {
+		statuses[s] = s.status()
+		response.Sandboxes = append(response.Sandboxes, statuses[s])
 	}
+	inParallel(sandboxes, func(s *sandbox) error { statuses[s].Paused = s.isPaused(ctx); return nil })
 	for _, h := range a.holds.all() {
 		response.Holds = append(response.Holds, h.message())
 	}
@@ -30,7 +35,7 @@ func (a *Agent) List(_ context.Context, request *api.ListRequest) (*api.ListResp
 }
 
 // Inspect implements control.Service.
-func (a *Agent) Inspect(_ context.Context, request *api.InspectRequest) (*api.InspectResponse, error) {
+func (a *Agent) Inspect(ctx context.Context, request *api.InspectRequest) (*api.InspectResponse, error) {
 	if err := a.enter(); err != nil {
 		return nil, err
 	}
@@ -40,6 +45,7 @@ func (a *Agent) Inspect(_ context.Context, request *api.InspectRequest) (*api.In
 		return nil, notFound(request.GetId())
 	}
 	response := &api.InspectResponse{Sandbox: s.status()}
+	response.Sandbox.Paused = s.isPaused(ctx)
 	if !request.GetWithPolicy() {
 		return response, nil
 	}
@@ -65,7 +71,7 @@ func (s *sandbox) status() *api.SandboxStatus {
 	r := s.now()
 	status := &api.SandboxStatus{
 		Sandbox: r.identity(), Manifest: s.manifest(), Started: timestamppb.New(r.Started),
-		Frozen: r.Frozen, Isolated: r.Isolated, Stopped: r.Stopped != "",
+		Frozen: r.Frozen, Isolated: r.Isolated, Stopped: r.Stopped != "", Discovered: r.Discovered,
 		Pid: r.PID, Cgroup: r.Cgroup, Dns: texts(r.Resolvers),
 		Totals: s.report.stream.Totals(), PolicyError: cmp.Or(text(&s.policyError), text(&s.guestError)),
 	}
@@ -76,9 +82,7 @@ func (s *sandbox) status() *api.SandboxStatus {
 			status.Totals.EgressBytes = &b.Used
 		}
 	}
-	for _, l := range r.Links {
-		status.Links = append(status.Links, l.Spec)
-	}
+	status.Links = s.linkSpecs()
 	for _, g := range r.Grants {
 		status.Grants = append(status.Grants, g.message())
 	}
@@ -88,4 +92,24 @@ func (s *sandbox) status() *api.SandboxStatus {
 		}
 	}
 	return status
+}
+
+// linkSpecs fills in the addresses that nobody gave, once the guest has used them.
+func (s *sandbox) linkSpecs() (specs []*api.LinkSpec) {
+	r := s.now()
+	var inForce []table.LinkAddresses
+	if slices.ContainsFunc(r.Links, func(l link) bool { return l.Place.Unknown != table.Unknown{} }) {
+		inForce, _ = s.kernel.LinkAddresses() // the sandbox may have just ended
+	}
+	for _, l := range r.Links {
+		spec := proto.CloneOf(l.Spec)
+		for _, pinned := range inForce {
+			if pinned.NamespaceCookie == l.Place.Cookie && pinned.Index == l.Place.Index {
+				addresses := slices.DeleteFunc([]netip.Addr{pinned.IPv4, pinned.IPv6}, func(a netip.Addr) bool { return !a.IsValid() })
+				spec.Mac, spec.Addresses = pinned.MAC.String(), texts(addresses)
+			}
+		}
+		specs = append(specs, spec)
+	}
+	return specs
 }

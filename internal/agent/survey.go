@@ -5,9 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"regexp"
 
 	"golang.org/x/sys/unix"
@@ -18,6 +18,7 @@ import (
 	"github.com/palisade-sandbox/palisade/internal/table"
 	"github.com/palisade-sandbox/palisade/internal/workload"
 	"github.com/palisade-sandbox/palisade/policies"
+	"github.com/palisade-sandbox/palisade/vmm"
 )
 
 const maxLinks = 16
@@ -26,19 +27,25 @@ var validID = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._:-]{0,127}$`)
 
 // checkAttach refuses a request that is wrong on any host.
 func checkAttach(request *api.AttachRequest) error {
-	switch guest := request.GetGuest(); {
+	switch {
 	case !validID.MatchString(request.GetId()):
 		return fmt.Errorf("the ID %.140q must be 1 to 128 letters, digits, dots, dashes, colons and underscores, and start with a letter or digit", request.GetId())
 	case (request.GetPid() == 0) == (request.GetCgroup() == ""):
 		return errors.New("give either a PID or a cgroup")
 	case len(request.GetLinks()) > maxLinks:
 		return fmt.Errorf("%d links were given, and the limit is %d", len(request.GetLinks()), maxLinks)
-	case guest != "" && !filepath.IsAbs(guest):
-		return fmt.Errorf("the guest's socket %.200q must be an absolute path", guest)
 	case request.GetWait().AsDuration() < 0:
 		return errors.New("the time to wait must not be negative")
 	}
-	return checkLabels(request.GetLabels())
+	return cmp.Or(checkMachine(request), checkLabels(labelsOf(request)))
+}
+
+// labelsOf adds a request's labels to those of the sandbox that it resumes.
+func labelsOf(request *api.AttachRequest) map[string]string {
+	labels := map[string]string{}
+	maps.Copy(labels, request.GetResume().GetSandbox().GetLabels())
+	maps.Copy(labels, request.GetLabels())
+	return labels
 }
 
 // Prepare implements control.Service.
@@ -68,7 +75,11 @@ func (a *Agent) Prepare(_ context.Context, request *api.PrepareRequest) (*api.Pr
 		return nil, internal(err)
 	}
 	stop()
-	return &api.PrepareResponse{Policy: policy.Save(), Dns: texts(resolvers), HostAddresses: texts(own)}, nil
+	devices, err := a.chooseDevices(policy)
+	if err != nil {
+		return nil, refused(err)
+	}
+	return &api.PrepareResponse{Policy: policy.Save(), Dns: texts(resolvers), HostAddresses: texts(own), Devices: devices}, nil
 }
 
 // loadPolicy also returns the name whose changes a sandbox then follows, if any.
@@ -84,6 +95,7 @@ type surveyed struct {
 	record           *record
 	policy           *policies.Policy
 	workload, holder *workload.Workload
+	machine          *vmm.Machine
 	links            []table.Link
 	warnings         []string
 }
@@ -98,11 +110,13 @@ func (f *surveyed) close() (err error) {
 	return err
 }
 
-func (a *Agent) survey(request *api.AttachRequest) (_ *surveyed, err error) {
+// survey refuses what can't take its policy, unless it was discovered: nobody would hear of that, and it runs already.
+func (a *Agent) survey(ctx context.Context, request *api.AttachRequest, discovered bool) (_ *surveyed, err error) {
 	r := &record{
-		ID: request.GetId(), Labels: request.GetLabels(), PID: request.GetPid(), Cgroup: request.GetCgroup(),
-		Guest: request.GetGuest(), AcceptWeaker: request.GetAcceptWeakerBoundary(),
+		ID: request.GetId(), Labels: labelsOf(request), PID: request.GetPid(), Cgroup: request.GetCgroup(),
+		AcceptWeaker: request.GetAcceptWeakerBoundary(), DNS: request.GetDns(), Discovered: discovered,
 	}
+	r.carry(request.GetResume().GetBudgets())
 	f := &surveyed{record: r}
 	defer func() {
 		if err != nil {
@@ -114,11 +128,19 @@ func (a *Agent) survey(request *api.AttachRequest) (_ *surveyed, err error) {
 		return nil, err
 	}
 	f.warnings = a.advise(f.policy, r.Follows)
-	if err := a.findProcesses(f, request.GetLaunch()); err != nil {
+	if f.policy.WantsDevices() {
+		if _, err := a.takeInventory(); err != nil {
+			return nil, err
+		}
+	}
+	if err := a.findProcesses(ctx, f, request); err != nil {
 		return nil, err
 	}
 	if err := a.findLinks(f, request); err != nil {
 		return nil, err
+	}
+	if discovered {
+		return f, nil
 	}
 	if err := r.supports(f.policy); err != nil {
 		return nil, err
@@ -146,8 +168,8 @@ func (a *Agent) advise(policy *policies.Policy, follows string) []string {
 	return warnings
 }
 
-func (a *Agent) findProcesses(f *surveyed, launched *api.Launch) (err error) {
-	r := f.record
+func (a *Agent) findProcesses(ctx context.Context, f *surveyed, request *api.AttachRequest) (err error) {
+	r, launched := f.record, request.GetLaunch()
 	if f.workload, err = a.workloads.Find(int(r.PID), r.Cgroup); err != nil {
 		return err
 	}
@@ -155,23 +177,19 @@ func (a *Agent) findProcesses(f *surveyed, launched *api.Launch) (err error) {
 	if r.Populated, err = f.workload.Alive(); err != nil {
 		return err
 	}
+	leader := f.workload.Leader()
 	if launched != nil {
 		if f.holder, err = a.workloads.Find(int(launched.GetHolderPid()), ""); err != nil {
 			return err
 		}
 		r.Launch = &launch{Holder: f.holder.Record(), Workspace: launched.GetWorkspace(), Uncovered: launched.GetUncovered(), AsRoot: launched.GetAsRoot()}
-		if r.Boundary = "process"; r.Guest != "" {
-			r.Boundary = f.holder.Boundary()
-		}
+		r.Boundary, leader = "process", f.holder.Leader()
 	}
-	switch isVM := r.isVM(); {
-	case r.Guest != "" && !isVM:
-		return errors.New("a guest's socket was given, but no VMM leads those processes")
-	case r.Guest != "":
-		return nil // the guest will say what its kernel is
-	case isVM:
-		r.NoLSM = "it is a VM, and no guest sensor was given"
-		return nil
+	switch {
+	case vmm.KindOf(leader) != "":
+		return a.findMachine(ctx, f, request, leader)
+	case request.GetGuest() != "" || starts(request) || len(request.GetVmmPaths()) > 0:
+		return errors.New("the request describes a VM, but no Firecracker, Cloud Hypervisor or QEMU leads those processes; give the VMM's own --pid")
 	case r.Boundary == "userspace-kernel":
 		r.NoLSM = "gVisor keeps the workload's system calls from this kernel"
 	default:
@@ -192,7 +210,9 @@ func (a *Agent) findLinks(f *surveyed, request *api.AttachRequest) error {
 	}
 	var located []network.Located
 	var err error
-	if len(request.GetLinks()) > 0 || leader != 0 {
+	if r.VM != nil && r.Launch == nil {
+		located, err = f.findTaps(request)
+	} else if len(request.GetLinks()) > 0 || leader != 0 {
 		located, err = network.Locate(request.GetNetns(), request.GetLinks(), leader)
 	}
 	switch {
@@ -200,6 +220,8 @@ func (a *Agent) findLinks(f *surveyed, request *api.AttachRequest) error {
 		r.NoLink = "it shares the host's network, and no link was named"
 	case err != nil:
 		return err
+	case len(located) == 0 && r.VM != nil:
+		r.NoLink = r.bypass() // with no interface at all, its rules wait for the first
 	case len(located) == 0 && leader == 0:
 		r.NoLink = "its cgroup is empty, and no link was named"
 	case len(located) == 0:

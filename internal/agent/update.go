@@ -69,7 +69,8 @@ type update struct {
 
 func (s *sandbox) update(u update, why motive) (warnings []string, err error) {
 	old, bundles := s.now(), &s.agent.bundles
-	if err := old.supports(u.policy); err != nil {
+	// Labels alone can change for a VM that runs on although it doesn't meet its policy.
+	if err := old.supports(u.policy); err != nil && u.policy != old.policy.Policy {
 		return nil, err
 	}
 	policy, err := bundles.store(u.policy)
@@ -94,7 +95,7 @@ func (s *sandbox) update(u update, why motive) (warnings []string, err error) {
 	s.noteProblem(s.agent.catalog.Problem(now.Follows))
 	s.report.stream.SetIdentity(now.identity())
 	s.reportChange()
-	if shortfall, _ := riskShortfall(u.policy, now.Boundary); shortfall != "" && old.policy.Risk() != u.policy.Risk() {
+	if shortfall, _ := now.riskShortfall(u.policy); shortfall != "" && old.policy.Risk() != u.policy.Risk() {
 		s.report.finding(api.FindingKind_FINDING_KIND_WEAKER_BOUNDARY, shortfall)
 	}
 	return warnings, nil
@@ -102,7 +103,7 @@ func (s *sandbox) update(u update, why motive) (warnings []string, err error) {
 
 // swap replaces the sandbox's policy, along with another edit.
 func (s *sandbox) swap(policy *bundle, edit func(*record)) (warnings []string, err error) {
-	if s.now().Guest != "" {
+	if s.now().hasGuest() {
 		// The guest's table is compiled later, and by then the host has moved on.
 		if _, err := s.agent.tables.get(policy.note, func() (table.Table, error) { return policy.Compile(nil) }); err != nil {
 			return nil, err
@@ -117,7 +118,7 @@ func (s *sandbox) swap(policy *bundle, edit func(*record)) (warnings []string, e
 			r.Breached = nil // each is answered again, in the new way
 		}
 		r.Previous, r.previous = r.Policy, r.policy
-		r.Policy, r.policy = policy.note, policy
+		r.Policy, r.policy, r.Refused = policy.note, policy, ""
 		edit(r)
 	})
 }

@@ -20,6 +20,8 @@ const (
 func (a *Agent) repair() {
 	for sleep(a.life, upkeepInterval) {
 		a.reportFaults(a.enforcer.Repair())
+		_, err := a.takeInventory()
+		a.complain("devices", err)
 	}
 }
 
@@ -43,7 +45,7 @@ func (a *Agent) reportFaults(faults []enforcer.Fault) {
 	for _, fault := range faults {
 		var affected []*sandbox
 		for _, s := range a.sandboxes.all() {
-			if s.kernel.Number() == fault.Sandbox || fault.Sandbox == 0 && s.now().onHost() {
+			if s.kernel.Number() == fault.Sandbox || fault.Sandbox == 0 && s.now().hasMembers() {
 				affected = append(affected, s)
 			}
 		}

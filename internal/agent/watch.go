@@ -21,12 +21,11 @@ const (
 
 // tend starts what looks after a sandbox whose rules are in force.
 func (s *sandbox) tend() {
-	if s.now().onHost() {
-		s.workload.SetMembers(s.kernel.Members)
-	}
+	s.trackMembers()
 	s.agent.background.Go(s.watch)
-	if s.now().Guest != "" {
-		s.agent.background.Go(s.tendGuest)
+	if g := s.guest.Load(); g != nil {
+		s.agent.background.Go(func() { s.tendGuest(g) })
+		s.agent.background.Go(func() { s.watchSilence(g) })
 	}
 }
 
@@ -63,6 +62,9 @@ func (s *sandbox) look() error {
 	var err error
 	if r := s.now(); r.Stopped == "" && r.Ending == 0 {
 		err = errors.Join(s.catchUp(), s.expireGrants(), s.answerBreaches())
+	}
+	if r := s.now(); r.Stopped == "" && r.Ending == 0 {
+		err = errors.Join(err, s.grantDevices(r), s.followOwned(), s.lookAtMachine())
 	}
 	if s.ended {
 		return err
@@ -178,7 +180,7 @@ func (s *sandbox) killIfAlive() error {
 
 func (s *sandbox) alive() (bool, error) {
 	alive, err := s.workload.Alive()
-	if alive || err != nil || !s.now().onHost() {
+	if alive || err != nil || !s.now().hasMembers() {
 		return alive, err
 	}
 	// A member may have left the cgroup, or outlived its parent.

@@ -137,6 +137,9 @@ const (
 
 // checkLinks reports a sandbox that runs on after one of its links was deleted.
 func (s *sandbox) checkLinks() {
+	if s.now().findsTaps() {
+		return
+	}
 	if s.kernel.Links() < len(s.now().Links) {
 		s.unplugged.CompareAndSwap(nil, new(time.Now()))
 	}
@@ -166,12 +169,4 @@ func closeLinks(links []table.Link) {
 	for _, l := range links {
 		_ = l.Namespace.Close()
 	}
-}
-
-func (s *sandbox) sharesLink(with *record) bool {
-	return slices.ContainsFunc(s.now().Links, func(mine link) bool {
-		return slices.ContainsFunc(with.Links, func(theirs link) bool {
-			return mine.Place.Cookie == theirs.Place.Cookie && mine.Place.Index == theirs.Place.Index
-		})
-	})
 }

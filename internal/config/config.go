@@ -20,6 +20,16 @@ type Config struct {
 	// Pins is the directory, on a BPF file system, that holds the kernel's state.
 	Pins  string
 	Spool Spool
+	// Discover lists the kinds of sandbox that the agent finds by itself.
+	Discover []string
+	// DefaultPolicy names the policy of those that no match selects.
+	DefaultPolicy string
+	// VMMPaths are files and directories that every confined VMM may open.
+	VMMPaths []string
+	// DeviceDelegates are programs that may open a sandbox's device, to pass it on.
+	DeviceDelegates []string
+	// Silence is how long a running guest's sensor may be quiet, and GuestWait how long it gets to answer at first.
+	Silence, GuestWait time.Duration
 }
 
 // Spool bounds the events that are kept on disk.
@@ -37,13 +47,17 @@ type file struct {
 		MaxBytes spoolSize           `key:"maxBytes"`
 		Keep     strictyaml.Duration `key:"keep"`
 	} `key:"spool"`
+	Discover        []source            `key:"discover"`
+	DefaultPolicy   policyName          `key:"defaultPolicy"`
+	VMMPaths        []absolutePath      `key:"vmmPaths"`
+	DeviceDelegates []absolutePath      `key:"deviceDelegates"`
+	Silence         silence             `key:"silence"`
+	GuestWait       strictyaml.Duration `key:"guestWait"`
 
-	DefaultPolicy struct{} `key:"defaultPolicy" is:"unsupported"`
-	Discover      struct{} `key:"discover" is:"unsupported"`
-	SecretsDir    struct{} `key:"secretsDir" is:"unsupported"`
-	Metrics       struct{} `key:"metrics" is:"unsupported"`
-	Redact        struct{} `key:"redact" is:"unsupported"`
-	Sinks         struct{} `key:"sinks" is:"unsupported"`
+	SecretsDir struct{} `key:"secretsDir" is:"unsupported"`
+	Metrics    struct{} `key:"metrics" is:"unsupported"`
+	Redact     struct{} `key:"redact" is:"unsupported"`
+	Sinks      struct{} `key:"sinks" is:"unsupported"`
 }
 
 var format = strictyaml.Format{Noun: "configuration", IfLarge: "check that it is the agent's configuration"}
@@ -76,5 +90,9 @@ func parse(path string, data []byte) (Config, error) {
 		SocketGroup: string(f.SocketGroup),
 		Pins:        string(f.Pins),
 		Spool:       Spool{MaxBytes: int64(f.Spool.MaxBytes), Keep: time.Duration(f.Spool.Keep)},
+
+		Discover: texts(f.Discover), DefaultPolicy: string(f.DefaultPolicy),
+		VMMPaths: texts(f.VMMPaths), DeviceDelegates: texts(f.DeviceDelegates),
+		Silence: time.Duration(f.Silence), GuestWait: time.Duration(f.GuestWait),
 	}, nil
 }

@@ -17,6 +17,8 @@ func TestEveryKey(t *testing.T) {
 	want := Config{
 		DNS:         []netip.Addr{netip.MustParseAddr("10.96.0.10"), netip.MustParseAddr("2001:db8::53")},
 		SocketGroup: "orchestrator", Pins: "/sys/fs/bpf/palisade", Spool: Spool{MaxBytes: 4 << 30, Keep: 72 * time.Hour},
+		Discover: []string{"firecracker", "qemu"}, DefaultPolicy: "baseline", VMMPaths: []string{"/srv/snapshots"},
+		DeviceDelegates: []string{"/usr/sbin/libvirtd"}, Silence: 20 * time.Second, GuestWait: time.Minute,
 	}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v and %v, want %+v", got, err, want)
@@ -51,6 +53,11 @@ func TestRefusals(t *testing.T) {
 		"spool: {keep: 72}":             "isn't a time above 0",
 		"spool:":                        "spool has no value",
 		"pins: a\n":                     "isn't the absolute path",
+		"discover: [firecraker]":        `did you mean "firecracker"?`,
+		"discover: qemu":                "discover must be a list",
+		"defaultPolicy: ./a.yaml":       "isn't a policy's name",
+		"vmmPaths: [/srv/**]":           "isn't the absolute path of one file or directory",
+		"silence: 1s":                   "is less than 5s",
 		"pins: /":                       "isn't the absolute path",
 		"pins: /a\npins: /b":            `c.yaml:2: the configuration has the key "pins" twice`,
 		"socketGroup: a, b":             "isn't a group",
@@ -62,7 +69,7 @@ func TestRefusals(t *testing.T) {
 		"dns: [192.0.2.1, 192.0.2.2, 192.0.2.3, 192.0.2.4]": "more than the 3 resolvers",
 		"pins: /a\n---\npins: /b":                           "c.yaml:3: a second YAML document",
 	}
-	for _, key := range []string{"defaultPolicy", "discover", "secretsDir", "metrics", "redact", "sinks"} {
+	for _, key := range []string{"secretsDir", "metrics", "redact", "sinks"} {
 		for _, value := range []string{"", " a", " []", " {a: [b]}"} {
 			cases["\n"+key+":"+value] = `c.yaml:2: the configuration has the key "` + key + `", which this build doesn't support`
 		}

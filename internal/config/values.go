@@ -68,11 +68,15 @@ func (g *group) Parse(text string) error {
 type directory string
 
 func (d *directory) Parse(text string) error {
-	if !filepath.IsAbs(text) || filepath.Clean(text) == "/" || text != strings.TrimSpace(text) || strings.ContainsFunc(text, unicode.IsControl) {
+	if !isOwnPath(text) {
 		return errors.New("isn't the absolute path of a directory of its own; write it like /sys/fs/bpf/palisade")
 	}
 	*d = directory(filepath.Clean(text))
 	return nil
+}
+
+func isOwnPath(text string) bool {
+	return filepath.IsAbs(text) && filepath.Clean(text) != "/" && text == strings.TrimSpace(text) && !strings.ContainsFunc(text, unicode.IsControl)
 }
 
 // minSpool is the least that a spool takes. It also catches a size whose unit was left out.

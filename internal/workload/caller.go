@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"os/user"
+	"path"
 	"regexp"
 	"runtime"
 	"strconv"
@@ -121,4 +122,28 @@ func InLaunchedSandbox(pid int) bool {
 	}
 	path, err := p.cgroup()
 	return err != nil || launchedCgroup.MatchString(path)
+}
+
+// Origin says who runs a process, and where.
+type Origin struct {
+	User, Cgroup string
+	// Own is set if palisade, as root, started it.
+	Own bool
+}
+
+// OriginOf fails if the process has ended.
+func OriginOf(pid int) (origin Origin, err error) {
+	p, err := readProcess(pid)
+	if err != nil {
+		return origin, err
+	}
+	var own, parents unix.Stat_t
+	if err := unix.Stat(procPath(pid, ""), &own); err != nil {
+		return origin, err
+	}
+	origin.User = userName(own.Uid)
+	program := strings.TrimSuffix(readLink(p.parent, "exe"), " (deleted)")
+	origin.Own = path.Base(program) == "palisade" && unix.Stat(procPath(p.parent, ""), &parents) == nil && parents.Uid == 0
+	origin.Cgroup, err = p.cgroup()
+	return origin, err
 }

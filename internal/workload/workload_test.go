@@ -184,7 +184,6 @@ func TestBoundary(t *testing.T) {
 		{"chroot", syscall.SysProcAttr{Chroot: r.dir}, "process"},
 		{"contained", syscall.SysProcAttr{Cloneflags: namespaces, Chroot: r.dir}, "container"},
 		{"runsc", syscall.SysProcAttr{Cloneflags: namespaces, Chroot: r.dir}, "userspace-kernel"},
-		{"qemu-system-x86_64", syscall.SysProcAttr{}, "emulated-vm"},
 	} {
 		r.must(os.WriteFile(path.Join(r.dir, c.name), program, 0o755))
 		cmd := &exec.Cmd{Path: "./" + c.name, Args: []string{"sleep", "600"}, SysProcAttr: &c.attr}
@@ -197,16 +196,6 @@ func TestBoundary(t *testing.T) {
 		}
 		if p := w.Describe()[0]; c.attr.Chroot != "" && (string(p.Path) != "/"+c.name || string(p.Cwd) != "/") {
 			t.Errorf("%s runs %s in %s, as seen from its root", c.name, p.Path, p.Cwd)
-		}
-	}
-	if got := BoundaryOf(0); got != "process" {
-		t.Errorf("no process is %s", got)
-	}
-	for files, want := range map[string]string{
-		"/dev/kvm": "emulated-vm", "/dev/kvm anon_inode:kvm-vm": "microvm", "anon_inode:kvm-vm /dev/vfio/7": "microvm-unsafe-dma",
-	} {
-		if got := vmClass(strings.Fields(files)); got != want {
-			t.Errorf("a VMM with %s is %s, want %s", files, got, want)
 		}
 	}
 }

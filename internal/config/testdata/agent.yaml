@@ -5,3 +5,9 @@ pins: /sys/fs/bpf/palisade
 spool:
   maxBytes: 4GiB
   keep: 72h
+discover: [firecracker, qemu]
+defaultPolicy: baseline
+vmmPaths: [/srv/snapshots]
+deviceDelegates: [/usr/sbin/libvirtd]
+silence: 20s
+guestWait: 1m
