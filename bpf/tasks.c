@@ -14,4 +14,6 @@ const enum sandbox_state *sandbox_state_type __attribute__((unused));
 const enum obstacle *obstacle_type __attribute__((unused));
 const enum scope_kind *scope_kind_type __attribute__((unused));
 const enum protection_kind *protection_kind_type __attribute__((unused));
+const enum device_fact *device_fact_type __attribute__((unused));
+const enum device_group *device_group_type __attribute__((unused));
 const struct listed_member *listed_member_type __attribute__((unused));

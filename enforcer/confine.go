@@ -50,7 +50,7 @@ func (s *Sandbox) Confine(scope Scope, policy table.Table) error {
 		if err := s.unconfine(t); err != nil {
 			return err
 		}
-	case was.Scope != key:
+	case was.Scope != key || (was.Vmm != 0) != scope.VMM:
 		return fmt.Errorf("sandbox %d is confined already, with another scope", s.number)
 	default:
 		if err := s.setTable(t, policy); err != nil || was.State == active {
@@ -73,6 +73,9 @@ func (s *Sandbox) confine(t *taskPrograms, scope Scope, key uint64, policy table
 	sandbox := bpf.TasksSandbox{Scope: key, State: checking, MaxTasks: t.maps[bpf.TasksMapMembers].MaxEntries() / 2}
 	if cmp.Or(scope.RootPID, scope.PID) != 0 {
 		sandbox.RootGiven = 1
+	}
+	if scope.VMM {
+		sandbox.Vmm = 1
 	}
 	if err := t.maps[bpf.TasksMapSandboxes].Update(s.number, sandbox, ebpf.UpdateNoExist); err != nil {
 		return fmt.Errorf("register sandbox %d: %w", s.number, err)
@@ -123,7 +126,7 @@ func (s *Sandbox) removeConfinement() error {
 		if err := s.unconfine(t); err != nil {
 			return err
 		}
-		if err := errors.Join(ignoreMissing(t.maps[bpf.TasksMapLimits].Delete(s.number)), s.dropProtections(t)); err != nil {
+		if err := errors.Join(ignoreMissing(t.maps[bpf.TasksMapLimits].Delete(s.number)), s.dropProtections(t), s.dropDevices(t)); err != nil {
 			return err
 		}
 	}

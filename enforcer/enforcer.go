@@ -42,6 +42,7 @@ type Enforcer struct {
 	roster      roster
 	repairs     repairs
 	protections protections
+	devices     hostDevices
 
 	loadingTasks sync.Mutex
 	// tasks is nil until the task programs are in force.

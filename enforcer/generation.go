@@ -23,7 +23,7 @@ const (
 // toolPrograms are run or attached on demand, so they have pins of their own.
 var toolPrograms = []string{
 	bpf.TasksProgSysEnter, bpf.TasksProgIdentify, bpf.TasksProgSeed, bpf.TasksProgListMembers,
-	bpf.TasksProgSetState, bpf.TasksProgRecount, bpf.TasksProgDismiss,
+	bpf.TasksProgSetState, bpf.TasksProgRecount, bpf.TasksProgDismiss, bpf.TasksProgOwnDevice,
 }
 
 // generation is one load of the task programs, pinned in a directory of its own. Their links can't be

@@ -38,6 +38,7 @@ func (e *Enforcer) noteFault(fault Fault) {
 // New put back. It is cheap when all is well, and meant to be called every few seconds.
 func (e *Enforcer) Repair() []Fault {
 	faults := append(e.repairPins(), e.refreshProtections()...)
+	faults = append(faults, e.refreshDelegates()...)
 	return append(faults, e.repairLinks()...)
 }
 

@@ -44,8 +44,6 @@ func isCgroupKey(key uint64) bool {
 // key is how the programs know the scope.
 func (scope Scope) key() (uint64, error) {
 	switch {
-	case scope.VMM:
-		return 0, fmt.Errorf("this build's programs can't confine a VMM: %w", errors.ErrUnsupported)
 	case min(scope.PID, scope.RootPID) < 0 || max(scope.PID, scope.RootPID) > math.MaxInt32:
 		return 0, errors.New("the scope has a PID that no process can have")
 	case (scope.Cgroup == "") == (scope.PID == 0):

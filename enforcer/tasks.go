@@ -18,7 +18,7 @@ const taskMapDir = "tasks/maps/"
 // lastingTaskMaps hold the sandboxes' state, and pass from each generation of the programs to the next.
 var lastingTaskMaps = []string{
 	bpf.TasksMapMembers, bpf.TasksMapSandboxes, bpf.TasksMapScopes, bpf.TasksMapTables,
-	bpf.TasksMapLimits, bpf.TasksMapProtected, bpf.TasksMapBinders, bpf.TasksMapPopulation,
+	bpf.TasksMapLimits, bpf.TasksMapProtected, bpf.TasksMapBinders, bpf.TasksMapPopulation, bpf.TasksMapDevices,
 }
 
 // taskPrograms are the LSM and tracing programs that are in force, with their maps.
@@ -127,6 +127,12 @@ func (e *Enforcer) loadTasks() (*taskPrograms, error) {
 		if err := t.mend(confined); err != nil || len(confined) > 0 {
 			e.noteFault(Fault{What: "hooks or maps of the file and process programs were missing", Err: err})
 		}
+	}
+	// Until the programs are published, a change to the devices would be written by nobody.
+	e.devices.mu.Lock()
+	defer e.devices.mu.Unlock()
+	if err := e.devices.write(t); err != nil {
+		return nil, err
 	}
 	return t, e.startProtecting(t)
 }

@@ -52,6 +52,10 @@ func decodeTask(raw []byte, event *api.Event) error {
 			call.Args = append(call.Args, binary.NativeEndian.Uint64(args))
 		}
 		event.Body = &api.Event_Syscall{Syscall: call}
+	case bpf.EventsRecordKindRECORD_DEVICE:
+		event.Body = &api.Event_Device{Device: &api.Device{
+			Change: api.DeviceChange_DEVICE_CHANGE_REFUSED, Device: &api.PciDevice{Group: uint32(record.Value)},
+		}}
 	default:
 		return fmt.Errorf("a record has the unknown kind %d", record.Header.Kind)
 	}
@@ -92,6 +96,8 @@ func operationName(op bpf.EventsOperation) string {
 		return "fork"
 	case bpf.EventsOperationOP_FILE:
 		return "file"
+	case bpf.EventsOperationOP_NETWORK:
+		return "network"
 	default:
 		return fmt.Sprintf("operation_%d", op)
 	}

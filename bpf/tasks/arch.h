@@ -16,6 +16,7 @@ struct syscall {
 
 #ifdef __TARGET_ARCH_x86
 
+#define NR_IOCTL 16
 #define NR_EXECVE 59
 #define NR_DELETE_MODULE 176
 #define X32_SYSCALL_BIT 0x40000000
@@ -47,6 +48,7 @@ static __always_inline void read_syscall(struct syscall *call)
 
 #else
 
+#define NR_IOCTL 29
 #define NR_EXECVE 221
 #define NR_DELETE_MODULE 106
 #define TIF_32BIT 22

@@ -2,6 +2,7 @@
 // Hooks for opening, creating, removing, renaming and truncating files.
 #pragma once
 
+#include "devices.h"
 #include "judge.h"
 
 #define RENAME_EXCHANGE 2
@@ -23,10 +24,25 @@ static __always_inline int access_file(struct member *member, struct file *file,
 	__u32 type = inode->i_mode & S_IFMT, mode = file->f_mode;
 	bool created = (mode & FMODE_CREATED) && !received;
 
+	if (type == S_IFCHR) {
+		__u32 group;
+
+		// The grant decides on a VFIO device, whatever the rules say of its path.
+		if (may_be_vfio_node(inode) && ((group = node_group(inode)) != UNKNOWN_GROUP ||
+						lies_among_vfio_nodes((__u64)BPF_CORE_READ(file, f_path.dentry))))
+			return use_device(member->sandbox, group);
+		if (opens_own_terminal(inode) && is_vmm(member))
+			return 0;
+	}
+	if (received && is_vfio_descriptor(file))
+		return use_device(member->sandbox, descriptor_group((__u64)BPF_CORE_READ(file, private_data)));
+	// A VMM can take no descriptor. Its manager hands it disks and taps that it could not open itself.
+	if (received && is_vmm(member))
+		return 0;
 	// On 6.1 overlayfs opens the layer's inode under the overlay's own path, which was judged a moment ago.
 	if (is_pathless(request.mount) || inode != file->f_path.dentry->d_inode || is_layer(request.mount))
 		return 0;
-	if (is_protected_device(inode, member->sandbox))
+	if (is_protected_device(inode, member))
 		request.floor = denied_for(REASON_SELF_PROTECTION);
 	request.flags = (received ? REQUEST_QUIET : 0) | (type == S_IFDIR ? REQUEST_DIRECTORY : 0);
 
@@ -54,7 +70,7 @@ int file_open(__u64 *ctx)
 	struct member *member = current_member();
 
 	if (!member)
-		return 0;
+		return open_as_outsider(arg(struct file *, 0)->f_inode);
 	member->truncating = 0;
 	return access_file(member, arg(struct file *, 0), false);
 }

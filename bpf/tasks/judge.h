@@ -123,14 +123,17 @@ __noinline int judge_exec(struct scratch *s)
 
 	if (!s || !(table = table_of(s->sandbox)))
 		return FAIL;
-	if (!(cell(table, CELL_FLAGS) & (JUDGES_EXEC | JUDGES_FILES)))
+	if (!(cell(table, CELL_FLAGS) & (JUDGES_EXEC | JUDGES_FILES)) && !s->vmm)
 		return PASS;
 	resolve_program(s);
 	if (is_pathless(s->request.mount))
 		verdict = because(cell(table, CELL_MEMORY_EXEC), REASON_MEMORY_BACKED);
 	else
 		verdict = exec_decision(table, match(s, table));
-	if (action_of(verdict) == ALLOWED || ((s->request.flags & REQUEST_LIBRARY) && !rule_of(verdict)))
+	// A VMM runs nothing, and its allowlist is of the libraries that it may map.
+	if (s->vmm && !(s->request.flags & REQUEST_LIBRARY))
+		verdict = stronger(verdict, DENIED);
+	if (action_of(verdict) == ALLOWED || ((s->request.flags & REQUEST_LIBRARY) && !rule_of(verdict) && !s->vmm))
 		return PASS;
 	tag(s, table);
 	return conclude_exec(s, verdict);
@@ -152,6 +155,12 @@ __noinline int judge_read(struct scratch *s)
 	resolve(s, s->request.mount, s->request.dentry);
 	outcome = match(s, table);
 	verdict = stronger(decision(table, outcome, ACCESS_READ), s->request.floor);
+	// No rule can tell a VMM's own directory in /proc from another's. An untraced file is one that honest VMMs try.
+	if (s->vmm && is_foreign_proc_file(s, s->request.dentry)) {
+		if (marked(verdict, MARK_UNTRACED))
+			return FAIL;
+		verdict = stronger(verdict, DENIED);
+	}
 	if (!is_reported(s, verdict, flags))
 		return PASS;
 	tag(s, table);
@@ -187,7 +196,8 @@ __noinline int judge_change(struct scratch *s)
 	verdict = decision(table, match(s, table), ACCESS_WRITE);
 	if (s->request.operation == FILE_SYMLINK)
 		floor = stronger(floor, guard(verdict));
-	if ((s->request.flags & REQUEST_NEEDS_NAMING) && !marked(verdict, MARK_NAMED))
+	// All that a VMM may write is its own, the sockets that it is meant to reach too.
+	if ((s->request.flags & REQUEST_NEEDS_NAMING) && !marked(verdict, MARK_NAMED) && !s->vmm)
 		floor = denied_for(REASON_SELF_PROTECTION);
 	verdict = stronger(verdict, floor);
 	if (!is_reported(s, verdict, cell(table, CELL_FLAGS)))

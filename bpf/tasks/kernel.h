@@ -106,6 +106,7 @@ struct file {
 	struct inode *f_inode;
 	unsigned int f_flags;
 	unsigned int f_mode;
+	void *private_data;
 };
 
 struct backing_file {
@@ -225,13 +226,53 @@ struct perf_event {
 	struct perf_event *parent;
 };
 
+struct sock_common {
+	unsigned short skc_family;
+	__u16 skc_num;
+};
+
 struct sock {
+	struct sock_common __sk_common;
 	kuid_t sk_uid;
 	struct pid *sk_peer_pid;
 };
 
 struct socket {
+	struct file *file;
 	struct sock *sk;
+};
+
+struct msghdr {
+	void *msg_name;
+	int msg_namelen;
+};
+
+struct net {
+	struct list_head dev_base_head;
+};
+
+struct rtnl_link_ops {
+	const char *kind;
+};
+
+struct net_device {
+	char name[16];
+	struct list_head dev_list;
+	unsigned int flags;
+	const struct rtnl_link_ops *rtnl_link_ops;
+};
+
+struct iommu_group {
+	int id;
+};
+
+struct device_private {
+	struct device *device;
+};
+
+struct device {
+	struct device_private *p;
+	struct iommu_group *iommu_group;
 };
 
 struct unix_sock {
@@ -268,6 +309,7 @@ struct pt_regs {
 #define MNT_NS_INTERNAL ((__u64)(-EINVAL))
 
 #define SIGKILL 9
+#define PF_IO_WORKER 0x10
 
 // Set by the loader if the kernel has bpf_rdonly_cast (6.2).
 const volatile bool direct_loads;

@@ -141,7 +141,10 @@ static __always_inline bool changes_file(__u32 command)
 static __always_inline int ioctl(struct file *file, __u32 command)
 {
 	__u32 type = file->f_inode->i_mode & S_IFMT;
+	struct member *member;
 
+	if (binds_device(command) && may_be_vfio_node(file->f_inode) && (member = current_member()))
+		return use_device(member->sandbox, node_group(file->f_inode));
 	// Typing into a terminal would run commands in the shell that started the sandbox.
 	if (command == TIOCSTI || command == TIOCLINUX)
 		return current_member() ? refuse(OP_TERMINAL_INPUT) : 0;

@@ -5,14 +5,13 @@
 #include "arch.h"
 #include "mounts.h"
 
+#define CAP_NET_ADMIN 12
 #define CAP_SYS_MODULE 16
 #define CAP_SYS_ADMIN 21
 #define CAP_SYS_BOOT 22
 #define CAP_SYS_TIME 25
 #define CAP_OPT_NOAUDIT 0x2
 
-#define AF_INET 2
-#define AF_INET6 10
 #define AF_PACKET 17
 #define AF_VSOCK 40
 #define AF_XDP 44
@@ -123,6 +122,8 @@ int capable(__u64 *ctx)
 
 	if (ctx[3] & CAP_OPT_NOAUDIT)
 		return 0;
+	if (capability == CAP_NET_ADMIN)
+		return administer_network();
 	if (capability == CAP_SYS_BOOT)
 		return operation(OP_KEXEC, true);
 	if (capability == CAP_SYS_TIME)
@@ -150,7 +151,7 @@ int socket_create(__u64 *ctx)
 	if (family == AF_PACKET || family == AF_XDP ||
 	    ((family == AF_INET || family == AF_INET6) && (type == SOCK_RAW || type == SOCK_PACKET)))
 		return operation(OP_RAWSOCKET, false);
-	return 0;
+	return suits_vmm(family, type, ctx[2]) ? 0 : refuse_vmm_network();
 }
 
 // Making a ring's file is the one step of io_uring_setup that has a hook.

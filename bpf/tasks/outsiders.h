@@ -72,8 +72,6 @@ struct {
 	__type(value, __u32);
 } binders SEC(".maps");
 
-#define AF_UNIX 1
-
 SEC("lsm/socket_bind")
 int socket_bind(__u64 *ctx)
 {
@@ -81,7 +79,10 @@ int socket_bind(__u64 *ctx)
 	struct sock *socket = arg(struct socket *, 0)->sk;
 	__u16 family = 0;
 	__u32 *binder;
+	int refused;
 
+	if (member && (refused = use_address(arg(struct socket *, 0), nullable_arg(ctx, 1), ctx[2])))
+		return refused;
 	if (!member || !socket || bpf_probe_read_kernel(&family, sizeof(family), (void *)ctx[1]) || family != AF_UNIX)
 		return 0;
 	binder = bpf_sk_storage_get(&binders, socket, NULL, BPF_SK_STORAGE_GET_F_CREATE);

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "path.h"
+#include "vmm.h"
 
 #define CONFIGFS_MAGIC 0x62656570
 #define FUSE_CONTROL_MAGIC 0x65735543
@@ -74,21 +75,33 @@ static __always_inline __u32 protection_of(__u64 dentry, __u32 sandbox)
 }
 
 // A raw disk would give every file a second name, and the sensor's own devices would give a member its voice.
-static __always_inline bool is_protected_device(const struct inode *inode, __u32 sandbox)
+// A VMM's table says which disks are its own.
+static __always_inline bool is_protected_device(const struct inode *inode, const struct member *member)
 {
 	struct protected_file file = { .inode = inode->i_rdev };
 	__u32 type = inode->i_mode & S_IFMT;
 
-	return type == S_IFBLK || (type == S_IFCHR && protection_from(&file, sandbox));
+	return type == S_IFBLK ? !is_vmm(member) : type == S_IFCHR && protection_from(&file, member->sandbox);
+}
+
+// The struct pid that a file in procfs belongs to, or 0.
+static __always_inline __u64 proc_file_pid(__u64 dentry)
+{
+	return peek(proc_inode, peek(dentry, dentry, d_inode) - field_offset(proc_inode, vfs_inode), pid);
 }
 
 // Of procfs, a member may change only what belongs to its own sandbox's tasks. The rest is kernel settings, some of
 // which name programs that the kernel would start outside the sandbox.
 static __always_inline bool is_own_proc_file(const struct scratch *s, __u64 dentry)
 {
-	__u64 inode = peek(dentry, dentry, d_inode);
+	return pid_in_sandbox(proc_file_pid(dentry), s->sandbox);
+}
 
-	return pid_in_sandbox(peek(proc_inode, inode - field_offset(proc_inode, vfs_inode), pid), s->sandbox);
+// Reports whether a file is in the /proc directory of a task outside the sandbox.
+__noinline int is_foreign_proc_file(const struct scratch *s, __u64 dentry)
+{
+	return s && peek(super_block, peek(dentry, dentry, d_sb), s_magic) == PROC_SUPER_MAGIC &&
+	       proc_file_pid(dentry) && !is_own_proc_file(s, dentry);
 }
 
 static long ancestor_step(__u32 step, struct loop *loop)

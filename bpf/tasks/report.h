@@ -17,25 +17,35 @@ static __always_inline __u32 pid_at(__u64 task, __u32 level)
 	return number;
 }
 
-// Fills in the current process. This and the other functions that aren't static are global so that the verifier
+// Fills in the current process, with its IDs at a level of PID namespace.
+static __always_inline void describe_task(struct task_record *record, __u32 level)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	__u64 ids = bpf_get_current_uid_gid();
+
+	record->start_time = task->group_leader->start_time;
+	record->pid = pid_at((__u64)task, level);
+	record->parent_pid = pid_at((__u64)task->real_parent, level);
+	record->uid = ids;
+	record->gid = ids >> 32;
+	bpf_get_current_comm(record->name, sizeof(record->name));
+}
+
+// Fills in the current member. This and the other functions that aren't static are global so that the verifier
 // checks each once for a program, not once for every path that reaches it. In return they must test their pointers.
 __noinline int describe_process(struct task_record *record)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
 	struct member *member = member_of(bpf_get_current_task());
 	struct sandbox *sandbox;
-	__u64 ids = bpf_get_current_uid_gid();
 
 	if (!record || !member || !(sandbox = sandbox_of(member->sandbox)))
 		return 0;
 	record->header.sandbox = member->sandbox;
 	record->exec_id = member->exec_id;
-	record->start_time = task->group_leader->start_time;
-	record->pid = pid_at((__u64)task, sandbox->pid_level);
-	record->parent_pid = pid_at((__u64)task->real_parent, sandbox->pid_level);
-	record->uid = ids;
-	record->gid = ids >> 32;
-	bpf_get_current_comm(record->name, sizeof(record->name));
+	describe_task(record, sandbox->pid_level);
+	// A VMM's denials have one reason, whichever check made them. Running out of tasks is no attempt to get out.
+	if (sandbox->vmm && record->header.action >= ACTION_DENY && record->header.reason < REASON_TOO_MANY_TASKS)
+		record->header.reason = REASON_VMM_CONFINED;
 	return 0;
 }
 

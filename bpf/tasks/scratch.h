@@ -42,6 +42,7 @@ enum request_flag {
 struct scratch {
 	__u32 busy;
 	__u32 sandbox;
+	__u32 vmm;
 	struct request request;
 	struct {
 		__u64 root_mount;
@@ -133,6 +134,7 @@ static __always_inline struct scratch *begin(const struct member *member, const 
 	if (!sandbox || !(s = acquire()))
 		return NULL;
 	s->sandbox = member->sandbox;
+	s->vmm = sandbox->vmm;
 	s->request = *request;
 	s->root.root_mount = sandbox->root_mount;
 	s->root.root_dentry = sandbox->root_dentry;

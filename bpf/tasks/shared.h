@@ -52,7 +52,9 @@ struct sandbox {
 	// A process that never joins, by its PID in the first namespace; or 0.
 	__u32 spared;
 	// Set if a SCOPE_ROOT process gives the root.
-	__u32 root_given;
+	__u16 root_given;
+	// Set if the members are a VMM.
+	__u16 vmm;
 	// The recount program's running sum.
 	__u32 tally;
 };
@@ -110,4 +112,37 @@ struct protected_file {
 struct identify_request {
 	__s64 fd;
 	struct protected_file file;
+};
+
+// What an entry of the devices map says. Each comment gives the key's scope and id, and then the value.
+enum device_fact {
+	// 0 and a character device's number: its IOMMU group.
+	DEVICE_NODE,
+	// 0 and a group: the sandbox that owns it. Only the programs change it.
+	DEVICE_OWNER,
+	// A sandbox and a group that it is granted: the most groups that it may own.
+	DEVICE_GRANT,
+	// A sandbox and 0: how many groups it owns. User space adds it, and only the programs change it.
+	DEVICE_HELD,
+	// The file system and inode of a delegate's program: the inode's generation.
+	DEVICE_DELEGATE,
+};
+
+// No IOMMU group has this number. It is the value of a RECORD_DEVICE whose group can't be told.
+enum device_group {
+	UNKNOWN_GROUP = 0xffffffff,
+};
+
+struct device_key {
+	__u32 fact; // enum device_fact
+	__u32 scope;
+	__u64 id;
+};
+
+// The argument of the own_device program. Unless it releases the group, it fills in the owner.
+struct ownership_request {
+	__u32 sandbox;
+	__u32 group;
+	__u32 release;
+	__u32 owner;
 };

@@ -29,6 +29,8 @@ enum member_flag {
 	MEMBER_COUNTED = 1 << 3,
 	// The task was born a member, and a process of its own.
 	MEMBER_FORKED = 1 << 4,
+	// The ioctl that the task has just begun is one that a VMM may use on a tap.
+	MEMBER_SETS_UP_TAP = 1 << 5,
 };
 
 // The generation of a member that no program judges any more.

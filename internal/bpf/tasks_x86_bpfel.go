@@ -13,6 +13,29 @@ import (
 	"github.com/cilium/ebpf"
 )
 
+type TasksDeviceFact uint32
+
+const (
+	TasksDeviceFactDEVICE_NODE     TasksDeviceFact = 0
+	TasksDeviceFactDEVICE_OWNER    TasksDeviceFact = 1
+	TasksDeviceFactDEVICE_GRANT    TasksDeviceFact = 2
+	TasksDeviceFactDEVICE_HELD     TasksDeviceFact = 3
+	TasksDeviceFactDEVICE_DELEGATE TasksDeviceFact = 4
+)
+
+type TasksDeviceGroup uint32
+
+const (
+	TasksDeviceGroupUNKNOWN_GROUP TasksDeviceGroup = 4294967295
+)
+
+type TasksDeviceKey struct {
+	_     structs.HostLayout
+	Fact  uint32
+	Scope uint32
+	Id    uint64
+}
+
 type TasksIdentifyRequest struct {
 	_    structs.HostLayout
 	Fd   int64
@@ -35,6 +58,14 @@ const (
 	TasksObstacleOBSTACLE_INIT          TasksObstacle = 3
 	TasksObstacleOBSTACLE_NO_ROOM       TasksObstacle = 4
 )
+
+type TasksOwnershipRequest struct {
+	_       structs.HostLayout
+	Sandbox uint32
+	Group   uint32
+	Release uint32
+	Owner   uint32
+}
 
 type TasksProcessLimit struct {
 	_           structs.HostLayout
@@ -83,7 +114,8 @@ type TasksSandbox struct {
 	Obstacle      uint32
 	ObstaclePid   uint32
 	Spared        uint32
-	RootGiven     uint32
+	RootGiven     uint16
+	Vmm           uint16
 	Tally         uint32
 }
 
@@ -118,6 +150,7 @@ const (
 const (
 	TasksMapBinders                = "binders"
 	TasksMapCounts                 = "counts"
+	TasksMapDevices                = "devices"
 	TasksMapEvents                 = "events"
 	TasksMapLimits                 = "limits"
 	TasksMapMembers                = "members"
@@ -134,6 +167,8 @@ const (
 	TasksProgBprmCommittedCreds    = "bprm_committed_creds"
 	TasksProgBprmCredsForExec      = "bprm_creds_for_exec"
 	TasksProgCapable               = "capable"
+	TasksProgDevIoctl              = "dev_ioctl"
+	TasksProgDevinetIoctl          = "devinet_ioctl"
 	TasksProgDismiss               = "dismiss"
 	TasksProgFileFcntl             = "file_fcntl"
 	TasksProgFileIoctl             = "file_ioctl"
@@ -157,6 +192,7 @@ const (
 	TasksProgMntWantWrite          = "mnt_want_write"
 	TasksProgMntWantWriteFile      = "mnt_want_write_file"
 	TasksProgMoveMount             = "move_mount"
+	TasksProgOwnDevice             = "own_device"
 	TasksProgPathChmod             = "path_chmod"
 	TasksProgPathChown             = "path_chown"
 	TasksProgPathChroot            = "path_chroot"
@@ -182,7 +218,10 @@ const (
 	TasksProgSeed                  = "seed"
 	TasksProgSetState              = "set_state"
 	TasksProgSocketBind            = "socket_bind"
+	TasksProgSocketConnect         = "socket_connect"
 	TasksProgSocketCreate          = "socket_create"
+	TasksProgSocketListen          = "socket_listen"
+	TasksProgSocketSendmsg         = "socket_sendmsg"
 	TasksProgSysEnter              = "sys_enter"
 	TasksProgTaskAlloc             = "task_alloc"
 	TasksProgTaskFree              = "task_free"
@@ -195,6 +234,8 @@ const (
 	TasksProgUnixMaySend           = "unix_may_send"
 	TasksProgUnixStreamConnect     = "unix_stream_connect"
 	TasksProgUsernsCreate          = "userns_create"
+	TasksVarDeviceFactType         = "device_fact_type"
+	TasksVarDeviceGroupType        = "device_group_type"
 	TasksVarDirectLoads            = "direct_loads"
 	TasksVarGeneration             = "generation"
 	TasksVarListedMemberType       = "listed_member_type"
@@ -253,6 +294,8 @@ type TasksProgramSpecs struct {
 	BprmCommittedCreds    *ebpf.ProgramSpec `ebpf:"bprm_committed_creds"`
 	BprmCredsForExec      *ebpf.ProgramSpec `ebpf:"bprm_creds_for_exec"`
 	Capable               *ebpf.ProgramSpec `ebpf:"capable"`
+	DevIoctl              *ebpf.ProgramSpec `ebpf:"dev_ioctl"`
+	DevinetIoctl          *ebpf.ProgramSpec `ebpf:"devinet_ioctl"`
 	Dismiss               *ebpf.ProgramSpec `ebpf:"dismiss"`
 	FileFcntl             *ebpf.ProgramSpec `ebpf:"file_fcntl"`
 	FileIoctl             *ebpf.ProgramSpec `ebpf:"file_ioctl"`
@@ -276,6 +319,7 @@ type TasksProgramSpecs struct {
 	MntWantWrite          *ebpf.ProgramSpec `ebpf:"mnt_want_write"`
 	MntWantWriteFile      *ebpf.ProgramSpec `ebpf:"mnt_want_write_file"`
 	MoveMount             *ebpf.ProgramSpec `ebpf:"move_mount"`
+	OwnDevice             *ebpf.ProgramSpec `ebpf:"own_device"`
 	PathChmod             *ebpf.ProgramSpec `ebpf:"path_chmod"`
 	PathChown             *ebpf.ProgramSpec `ebpf:"path_chown"`
 	PathChroot            *ebpf.ProgramSpec `ebpf:"path_chroot"`
@@ -301,7 +345,10 @@ type TasksProgramSpecs struct {
 	Seed                  *ebpf.ProgramSpec `ebpf:"seed"`
 	SetState              *ebpf.ProgramSpec `ebpf:"set_state"`
 	SocketBind            *ebpf.ProgramSpec `ebpf:"socket_bind"`
+	SocketConnect         *ebpf.ProgramSpec `ebpf:"socket_connect"`
 	SocketCreate          *ebpf.ProgramSpec `ebpf:"socket_create"`
+	SocketListen          *ebpf.ProgramSpec `ebpf:"socket_listen"`
+	SocketSendmsg         *ebpf.ProgramSpec `ebpf:"socket_sendmsg"`
 	SysEnter              *ebpf.ProgramSpec `ebpf:"sys_enter"`
 	TaskAlloc             *ebpf.ProgramSpec `ebpf:"task_alloc"`
 	TaskFree              *ebpf.ProgramSpec `ebpf:"task_free"`
@@ -322,6 +369,7 @@ type TasksProgramSpecs struct {
 type TasksMapSpecs struct {
 	Binders    *ebpf.MapSpec `ebpf:"binders"`
 	Counts     *ebpf.MapSpec `ebpf:"counts"`
+	Devices    *ebpf.MapSpec `ebpf:"devices"`
 	Events     *ebpf.MapSpec `ebpf:"events"`
 	Limits     *ebpf.MapSpec `ebpf:"limits"`
 	Members    *ebpf.MapSpec `ebpf:"members"`
@@ -339,6 +387,8 @@ type TasksMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type TasksVariableSpecs struct {
+	DeviceFactType     *ebpf.VariableSpec `ebpf:"device_fact_type"`
+	DeviceGroupType    *ebpf.VariableSpec `ebpf:"device_group_type"`
 	DirectLoads        *ebpf.VariableSpec `ebpf:"direct_loads"`
 	Generation         *ebpf.VariableSpec `ebpf:"generation"`
 	ListedMemberType   *ebpf.VariableSpec `ebpf:"listed_member_type"`
@@ -372,6 +422,7 @@ func (o *TasksObjects) Close() error {
 type TasksMaps struct {
 	Binders    *ebpf.Map `ebpf:"binders"`
 	Counts     *ebpf.Map `ebpf:"counts"`
+	Devices    *ebpf.Map `ebpf:"devices"`
 	Events     *ebpf.Map `ebpf:"events"`
 	Limits     *ebpf.Map `ebpf:"limits"`
 	Members    *ebpf.Map `ebpf:"members"`
@@ -389,6 +440,7 @@ func (m *TasksMaps) Close() error {
 	return _TasksClose(
 		m.Binders,
 		m.Counts,
+		m.Devices,
 		m.Events,
 		m.Limits,
 		m.Members,
@@ -407,6 +459,8 @@ func (m *TasksMaps) Close() error {
 //
 // It can be passed to LoadTasksObjects or ebpf.CollectionSpec.LoadAndAssign.
 type TasksVariables struct {
+	DeviceFactType     *ebpf.Variable `ebpf:"device_fact_type"`
+	DeviceGroupType    *ebpf.Variable `ebpf:"device_group_type"`
 	DirectLoads        *ebpf.Variable `ebpf:"direct_loads"`
 	Generation         *ebpf.Variable `ebpf:"generation"`
 	ListedMemberType   *ebpf.Variable `ebpf:"listed_member_type"`
@@ -427,6 +481,8 @@ type TasksPrograms struct {
 	BprmCommittedCreds    *ebpf.Program `ebpf:"bprm_committed_creds"`
 	BprmCredsForExec      *ebpf.Program `ebpf:"bprm_creds_for_exec"`
 	Capable               *ebpf.Program `ebpf:"capable"`
+	DevIoctl              *ebpf.Program `ebpf:"dev_ioctl"`
+	DevinetIoctl          *ebpf.Program `ebpf:"devinet_ioctl"`
 	Dismiss               *ebpf.Program `ebpf:"dismiss"`
 	FileFcntl             *ebpf.Program `ebpf:"file_fcntl"`
 	FileIoctl             *ebpf.Program `ebpf:"file_ioctl"`
@@ -450,6 +506,7 @@ type TasksPrograms struct {
 	MntWantWrite          *ebpf.Program `ebpf:"mnt_want_write"`
 	MntWantWriteFile      *ebpf.Program `ebpf:"mnt_want_write_file"`
 	MoveMount             *ebpf.Program `ebpf:"move_mount"`
+	OwnDevice             *ebpf.Program `ebpf:"own_device"`
 	PathChmod             *ebpf.Program `ebpf:"path_chmod"`
 	PathChown             *ebpf.Program `ebpf:"path_chown"`
 	PathChroot            *ebpf.Program `ebpf:"path_chroot"`
@@ -475,7 +532,10 @@ type TasksPrograms struct {
 	Seed                  *ebpf.Program `ebpf:"seed"`
 	SetState              *ebpf.Program `ebpf:"set_state"`
 	SocketBind            *ebpf.Program `ebpf:"socket_bind"`
+	SocketConnect         *ebpf.Program `ebpf:"socket_connect"`
 	SocketCreate          *ebpf.Program `ebpf:"socket_create"`
+	SocketListen          *ebpf.Program `ebpf:"socket_listen"`
+	SocketSendmsg         *ebpf.Program `ebpf:"socket_sendmsg"`
 	SysEnter              *ebpf.Program `ebpf:"sys_enter"`
 	TaskAlloc             *ebpf.Program `ebpf:"task_alloc"`
 	TaskFree              *ebpf.Program `ebpf:"task_free"`
@@ -497,6 +557,8 @@ func (p *TasksPrograms) Close() error {
 		p.BprmCommittedCreds,
 		p.BprmCredsForExec,
 		p.Capable,
+		p.DevIoctl,
+		p.DevinetIoctl,
 		p.Dismiss,
 		p.FileFcntl,
 		p.FileIoctl,
@@ -520,6 +582,7 @@ func (p *TasksPrograms) Close() error {
 		p.MntWantWrite,
 		p.MntWantWriteFile,
 		p.MoveMount,
+		p.OwnDevice,
 		p.PathChmod,
 		p.PathChown,
 		p.PathChroot,
@@ -545,7 +608,10 @@ func (p *TasksPrograms) Close() error {
 		p.Seed,
 		p.SetState,
 		p.SocketBind,
+		p.SocketConnect,
 		p.SocketCreate,
+		p.SocketListen,
+		p.SocketSendmsg,
 		p.SysEnter,
 		p.TaskAlloc,
 		p.TaskFree,

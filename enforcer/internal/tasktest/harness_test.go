@@ -29,7 +29,7 @@ func TestMain(m *testing.M) {
 	if pins := os.Getenv(upgraderVariable); pins != "" {
 		upgrade(pins)
 	}
-	lab.Main(m, lab.WithBinaries("actor", "worker"))
+	lab.Main(m, lab.WithBinaries("actor", "worker"), lab.WithDevices())
 }
 
 // kernel is one Enforcer for all the tests, as loading takes seconds under emulation.
@@ -83,9 +83,12 @@ func (s *sandbox) command(program string, args ...string) *exec.Cmd {
 
 // actor starts the actor, and returns a function that has it take one action.
 func (s *sandbox) actor(inherited ...*os.File) func(actor.Action) actor.Result {
-	t := s.t
-	cmd := s.command(lab.Binary(t, "actor"))
+	cmd := s.command(lab.Binary(s.t, "actor"))
 	cmd.ExtraFiles = inherited
+	return startActor(s.t, cmd)
+}
+
+func startActor(t *testing.T, cmd *exec.Cmd) func(actor.Action) actor.Result {
 	stdin, err := cmd.StdinPipe()
 	must(t, err)
 	stdout, err := cmd.StdoutPipe()

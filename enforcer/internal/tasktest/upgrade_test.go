@@ -76,6 +76,7 @@ func TestRestartsUpgradesAndRepairs(t *testing.T) {
 	must(t, err)
 	must(t, s.Protect(secret))
 	must(t, s.Confine(enforcer.Scope{Cgroup: cgroup}, compile(t, "files: {deny: ["+secret+"]}\ntrace: {files: changes, syscalls: [umask]}\n")))
+	owned := p.ownDevice(s)
 	// A busier workload makes loading several times slower under emulation.
 	w := startWorker(t, cgroup, "mix", allowed, secret, "25")
 	first, firstTag := p.program("file_open")
@@ -135,6 +136,7 @@ func TestRestartsUpgradesAndRepairs(t *testing.T) {
 		t.Errorf("denials, writes, execs and all records number %v, want %v", got, want)
 	}
 
+	p.checkDevice(s, cgroup, owned)
 	p.checkMissingHooks(cgroup)
 	p.checkInterruptedMending(cgroup)
 	p.checkMissingRing(cgroup, secret)
@@ -164,6 +166,9 @@ func TestRestartsUpgradesAndRepairs(t *testing.T) {
 		if n := p.entries(name); n != 0 {
 			t.Errorf("%s still has %d entries", name, n)
 		}
+	}
+	if n := p.entries("tasks/maps/devices"); n != 1 {
+		t.Errorf("the devices have %d entries, want the one node", n)
 	}
 	if got, want := p.entries("tasks/maps/protected"), strings.Count(guarded, "/")+1; got != want {
 		t.Errorf("%d files are protected, want %d: the mount namespace, and those on the way to %s", got, want, guarded)
