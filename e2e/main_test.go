@@ -9,7 +9,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	lab.Main(m, harness.Binaries(), lab.WithBinaries("greeter"), lab.OnlyNatively())
+	lab.Main(m, harness.Binaries(), lab.WithBinaries("greeter", "actor"), lab.OnlyNatively())
 }
 
 func onBothBoundaries(t *testing.T, test func(*testing.T, string)) {

@@ -25,6 +25,7 @@ func TestVMEnforcement(t *testing.T) {
 			t.Parallel()
 			kernel := harness.Kernel(t, series)
 			result := scenario.Enforcement(t, harness.VM, "--kernel", kernel)
+			claimed(t, result, "wget", scenario.Allowed, scenario.WrongPort, scenario.Denied)
 			class := "microvm"
 			if vmm.ProbeKVM(t.Context(), kernel) != nil {
 				class = "emulated-vm"
@@ -150,15 +151,16 @@ func TestInterruptDuringBoot(t *testing.T) {
 	}
 }
 
-func TestLostGuestIsAFinding(t *testing.T) {
+func TestUnreportedTrafficAndALostGuestAreFindings(t *testing.T) {
 	t.Parallel()
 	rig := harness.New(t)
-	run := rig.Start(harness.Spec{Boundary: harness.VM, Script: "echo ready; sleep 1000"})
-	run.Await("ready")
+	run := rig.Start(smuggler(t, rig))
+	run.Await("never reported")
 	harness.Must(t, syscall.Kill(vmmOf(rig, run), syscall.SIGKILL))
 	result := run.Wait().Bracketed(125)
 	result.Event("finding.guest_stream", "")
 	result.Said("lost the sandbox's init")
+	onlyTheSYNIsUnreported(t, result)
 }
 
 func TestStalledReaderCostsCountedLoss(t *testing.T) {
