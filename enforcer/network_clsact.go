@@ -136,11 +136,51 @@ func addClsact(index uint32) error {
 	// An ingress qdisc takes the same place, and would accept both filters but run them on one direction.
 	// Only clsact has a hook for the other, and a request to change a qdisc fails if it names another kind.
 	if err := netlink.QdiscChange(&netlink.Clsact{QdiscAttrs: attrs}); errors.Is(err, unix.EINVAL) {
-		return errors.New("the link has an ingress qdisc, which leaves no hook for the other direction: replace it with clsact, or use Linux 6.6 or later")
+		return replaceIngress(attrs)
 	} else if err != nil {
 		return fmt.Errorf("check the link's qdisc: %w", err)
 	}
 	return nil
+}
+
+// replaceIngress puts clsact in place of an ingress qdisc, if that does no more than redirect everything, as those
+// that wire a VM's tap to a container's veth do. Frames are lost for the moment that it takes.
+func replaceIngress(attrs netlink.QdiscAttrs) error {
+	filters, err := netlink.FilterList(device(uint32(attrs.LinkIndex)), attrs.Handle)
+	if err != nil {
+		return fmt.Errorf("list tc filters: %w", err)
+	}
+	if slices.ContainsFunc(filters, func(f netlink.Filter) bool { return !isPlainRedirect(f) }) {
+		return errors.New("the link has an ingress qdisc, which leaves no hook for the other direction, and filters that can't be moved: replace it with clsact, or use Linux 6.6 or later")
+	}
+	if err := netlink.QdiscDel(&netlink.Ingress{QdiscAttrs: attrs}); err != nil {
+		return fmt.Errorf("remove the link's ingress qdisc: %w", err)
+	}
+	if err := netlink.QdiscAdd(&netlink.Clsact{QdiscAttrs: attrs}); err != nil {
+		return fmt.Errorf("add a clsact qdisc in place of the link's ingress qdisc: %w", err)
+	}
+	for _, filter := range filters {
+		old, _ := filter.(*netlink.U32)
+		mirred, _ := old.Actions[0].(*netlink.MirredAction)
+		// Priority 1 is for the programs.
+		if err := netlink.FilterAdd(&netlink.U32{
+			FilterAttrs: netlink.FilterAttrs{LinkIndex: attrs.LinkIndex, Parent: netlink.HANDLE_MIN_INGRESS, Priority: max(old.Priority, 2), Protocol: old.Protocol},
+			Actions:     []netlink.Action{netlink.NewMirredAction(mirred.Ifindex)},
+		}); err != nil {
+			return fmt.Errorf("put back the link's redirect to link %d: %w", mirred.Ifindex, err)
+		}
+	}
+	return nil
+}
+
+func isPlainRedirect(filter netlink.Filter) bool {
+	f, ok := filter.(*netlink.U32)
+	if !ok || len(f.Actions) != 1 || f.Sel == nil || f.Link != 0 || f.Chain != nil && *f.Chain != 0 ||
+		slices.ContainsFunc(f.Sel.Keys, func(key netlink.TcU32Key) bool { return key.Mask != 0 }) {
+		return false
+	}
+	mirred, ok := f.Actions[0].(*netlink.MirredAction)
+	return ok && mirred.MirredAction == netlink.TCA_EGRESS_REDIR
 }
 
 // detach takes a link whose namespace can't be found to be gone.

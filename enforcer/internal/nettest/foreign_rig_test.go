@@ -54,17 +54,17 @@ func openTap(t testing.TB, ns *os.File, name string) (tap *os.File) {
 	return tap
 }
 
-// redirect has tc send all that arrives on one link out of another.
+// redirect has tc send all that arrives on one link out of another, in the way of container runtimes.
 func redirect(t testing.TB, ns *os.File, from, to string) {
 	in(t, ns, func() error {
 		source, err := netlink.LinkByName(from)
 		must(t, err)
 		target, err := netlink.LinkByName(to)
 		must(t, err)
-		index := source.Attrs().Index
-		must(t, netlink.QdiscAdd(&netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: index, Handle: netlink.MakeHandle(0xffff, 0), Parent: netlink.HANDLE_CLSACT}}))
+		index, hook := source.Attrs().Index, netlink.MakeHandle(0xffff, 0)
+		must(t, netlink.QdiscAdd(&netlink.Ingress{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: index, Handle: hook, Parent: netlink.HANDLE_INGRESS}}))
 		return netlink.FilterAdd(&netlink.U32{
-			FilterAttrs: netlink.FilterAttrs{LinkIndex: index, Parent: netlink.HANDLE_MIN_INGRESS, Protocol: unix.ETH_P_ALL},
+			FilterAttrs: netlink.FilterAttrs{LinkIndex: index, Parent: hook, Protocol: unix.ETH_P_ALL},
 			Actions:     []netlink.Action{netlink.NewMirredAction(target.Attrs().Index)},
 		})
 	})

@@ -91,15 +91,15 @@ func TestGuestWithUnknownAddresses(t *testing.T) {
 			t.Error("the door outlived the relay")
 		}
 	})
-	if lab.Inside() {
-		return // the rest asks nothing more of the programs
-	}
 	t.Run("on a bridge", func(t *testing.T) {
 		tap := openTap(t, r.host, "port")
 		ip(t, r.host, "link add br0 type bridge mcast_snooping 0", "link set port master br0", "link set br0 up")
 		configure(t, r.host, "br0", addr("10.2.0.1"), addr("fd02::1"))
 		start(t, r.host, tap, "port", "10.2.0.", "fd02::", true)
 	})
+	if lab.Inside() {
+		return // the rest asks nothing more of the programs
+	}
 	t.Run("in jails that look alike", func(t *testing.T) {
 		var jailed []*foreign
 		for _, n := range []string{"4", "5"} {
@@ -180,7 +180,7 @@ func TestTapsComeAndGo(t *testing.T) {
 	if action := f.hooks(t, r.host).send(t, guestMAC, addr("10.1.0.2")); action != dropped || f.Links() != 0 {
 		t.Errorf("a dropped link gave %d, and %d are left", action, f.Links())
 	}
-	heir := r.newForeign(t, "mode: audit\n")
+	heir := r.newForeign(t, audit)
 	heir.guard(t, r.host, &api.LinkSpec{Name: "late"})
 	if action := heir.hooks(t, r.host).send(t, otherMAC, addr("10.1.0.9")); action != passed {
 		t.Errorf("the next guest's first frame gave %d", action)

@@ -123,6 +123,12 @@ func TestIngressQdiscNeverHalfGuardsALink(t *testing.T) {
 	s := &sandbox{rig: r, Link: r.link(t, network.NewVeth)}
 	attrs := netlink.QdiscAttrs{LinkIndex: s.Identity().Index, Handle: netlink.MakeHandle(0xffff, 0), Parent: netlink.HANDLE_INGRESS}
 	in(t, r.host, func() error { return netlink.QdiscAdd(&netlink.Ingress{QdiscAttrs: attrs}) })
+	// This filter is more than a redirect, and so must stay where it is.
+	in(t, r.host, func() error {
+		return netlink.FilterAdd(&netlink.U32{
+			FilterAttrs: netlink.FilterAttrs{LinkIndex: attrs.LinkIndex, Parent: attrs.Handle, Protocol: unix.ETH_P_ALL}, ClassId: netlink.MakeHandle(1, 1),
+		})
+	})
 	s.Sandbox = r.newSandbox(t, usualPolicy)
 	if err := s.GuardLink(s.Identity()); err != nil {
 		if !strings.Contains(err.Error(), "has an ingress qdisc") {
