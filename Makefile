@@ -27,7 +27,7 @@ BENCHMARKED = $(shell grep -rl --include='*_test.go' '^func Benchmark' . | xargs
 LINTER := bin/tools/golangci-lint
 FUZZ_TIME := 30s
 
-.PHONY: build run test test-long bench lint format generate clean setup setup-go setup-run setup-test setup-tools
+.PHONY: build run test test-long test-vmms bench lint format generate clean setup setup-go setup-run setup-test setup-tools
 
 build: setup-go
 	@go build -o bin/ ./cmd/...
@@ -42,6 +42,9 @@ test: setup-test
 test-long: setup-test
 	PALISADE_LONG=1 CGO_ENABLED=1 go test -race -shuffle=on -count=1 -timeout=6h ./...
 	scripts/fuzz $(FUZZ_TIME)
+
+test-vmms: setup-test
+	go test -tags=vmms -v -count=1 -timeout=60m ./e2e/vmms
 
 bench: setup-test
 	@go test -run='^$$' -bench=. -benchtime=50000x ./internal/bench
