@@ -10,6 +10,7 @@ require (
 	github.com/google/nftables v0.3.0
 	github.com/klauspost/compress v1.21.0
 	github.com/mdlayher/netlink v1.7.3-0.20250113171957-fbb4dce95f42
+	github.com/mdlayher/vsock v1.2.1
 	github.com/miekg/dns v1.1.74
 	github.com/ocsf/ocsf-toolkit v0.8.0
 	github.com/santhosh-tekuri/jsonschema/v6 v6.0.3

@@ -809,6 +809,9 @@ type Event struct {
 	// Where the record lay in the host's ring or the guest's stream; 0 if the agent
 	// made the event. It lets a restarted agent skip what it has already stored.
 	Offset uint64 `protobuf:"varint,10,opt,name=offset,proto3" json:"offset,omitempty"`
+	// On a guest's event, or a finding that counts its loss: the series that its
+	// offsets belong to. A guest starts a new one when it reboots.
+	GuestSession uint64 `protobuf:"fixed64,11,opt,name=guest_session,json=guestSession,proto3" json:"guest_session,omitempty"`
 	// Types that are valid to be assigned to Body:
 	//
 	//	*Event_Exec
@@ -923,6 +926,13 @@ func (x *Event) GetTruncated() bool {
 func (x *Event) GetOffset() uint64 {
 	if x != nil {
 		return x.Offset
+	}
+	return 0
+}
+
+func (x *Event) GetGuestSession() uint64 {
+	if x != nil {
+		return x.GuestSession
 	}
 	return 0
 }
@@ -2730,7 +2740,7 @@ var File_api_events_proto protoreflect.FileDescriptor
 
 const file_api_events_proto_rawDesc = "" +
 	"\n" +
-	"\x10api/events.proto\x12\vpalisade.v1\"\xf1\x06\n" +
+	"\x10api/events.proto\x12\vpalisade.v1\"\x96\a\n" +
 	"\x05Event\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12$\n" +
 	"\x0etime_unix_nano\x18\x02 \x01(\x03R\ftimeUnixNano\x12+\n" +
@@ -2742,7 +2752,8 @@ const file_api_events_proto_rawDesc = "" +
 	"\aprocess\x18\b \x01(\v2\x14.palisade.v1.ProcessR\aprocess\x12\x1c\n" +
 	"\ttruncated\x18\t \x01(\bR\ttruncated\x12\x16\n" +
 	"\x06offset\x18\n" +
-	" \x01(\x04R\x06offset\x12'\n" +
+	" \x01(\x04R\x06offset\x12#\n" +
+	"\rguest_session\x18\v \x01(\x06R\fguestSession\x12'\n" +
 	"\x04exec\x18\x10 \x01(\v2\x11.palisade.v1.ExecH\x00R\x04exec\x12'\n" +
 	"\x04exit\x18\x11 \x01(\v2\x11.palisade.v1.ExitH\x00R\x04exit\x12'\n" +
 	"\x04file\x18\x12 \x01(\v2\x11.palisade.v1.FileH\x00R\x04file\x120\n" +

@@ -32,7 +32,12 @@ type SensorMessage struct {
 	//	*SensorMessage_Status_
 	//	*SensorMessage_Reply_
 	//	*SensorMessage_Claim
-	Body          isSensorMessage_Body `protobuf_oneof:"body"`
+	Body isSensorMessage_Body `protobuf_oneof:"body"`
+	// An event's number in its session, from 1. A dropped event uses one up.
+	Number uint64 `protobuf:"varint,7,opt,name=number,proto3" json:"number,omitempty"`
+	// A reading of the clock that dates events, sent with each Status and with the
+	// first event of a batch. That clock may stand still while the VM is paused.
+	ClockUnixNano int64 `protobuf:"varint,8,opt,name=clock_unix_nano,json=clockUnixNano,proto3" json:"clock_unix_nano,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -128,6 +133,20 @@ func (x *SensorMessage) GetClaim() *Claim {
 	return nil
 }
 
+func (x *SensorMessage) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *SensorMessage) GetClockUnixNano() int64 {
+	if x != nil {
+		return x.ClockUnixNano
+	}
+	return 0
+}
+
 type isSensorMessage_Body interface {
 	isSensorMessage_Body()
 }
@@ -153,7 +172,7 @@ type SensorMessage_Reply_ struct {
 }
 
 type SensorMessage_Claim struct {
-	Claim *Claim `protobuf:"bytes,15,opt,name=claim,proto3,oneof"`
+	Claim *Claim `protobuf:"bytes,6,opt,name=claim,proto3,oneof"`
 }
 
 func (*SensorMessage_Hello_) isSensorMessage_Body() {}
@@ -179,6 +198,7 @@ type AgentMessage struct {
 	//	*AgentMessage_Acknowledge_
 	//	*AgentMessage_Resolve_
 	//	*AgentMessage_Enforce_
+	//	*AgentMessage_Waive_
 	Body          isAgentMessage_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -264,6 +284,15 @@ func (x *AgentMessage) GetEnforce() *AgentMessage_Enforce {
 	return nil
 }
 
+func (x *AgentMessage) GetWaive() *AgentMessage_Waive {
+	if x != nil {
+		if x, ok := x.Body.(*AgentMessage_Waive_); ok {
+			return x.Waive
+		}
+	}
+	return nil
+}
+
 type isAgentMessage_Body interface {
 	isAgentMessage_Body()
 }
@@ -284,6 +313,10 @@ type AgentMessage_Enforce_ struct {
 	Enforce *AgentMessage_Enforce `protobuf:"bytes,5,opt,name=enforce,proto3,oneof"`
 }
 
+type AgentMessage_Waive_ struct {
+	Waive *AgentMessage_Waive `protobuf:"bytes,6,opt,name=waive,proto3,oneof"`
+}
+
 func (*AgentMessage_Open_) isAgentMessage_Body() {}
 
 func (*AgentMessage_Acknowledge_) isAgentMessage_Body() {}
@@ -291,6 +324,8 @@ func (*AgentMessage_Acknowledge_) isAgentMessage_Body() {}
 func (*AgentMessage_Resolve_) isAgentMessage_Body() {}
 
 func (*AgentMessage_Enforce_) isAgentMessage_Body() {}
+
+func (*AgentMessage_Waive_) isAgentMessage_Body() {}
 
 // Hello answers Open.
 type SensorMessage_Hello struct {
@@ -305,7 +340,12 @@ type SensorMessage_Hello struct {
 	// A reading of the clock that dates events.
 	ClockUnixNano int64 `protobuf:"varint,6,opt,name=clock_unix_nano,json=clockUnixNano,proto3" json:"clock_unix_nano,omitempty"`
 	// The tag of the table in force, or 0.
-	PolicyTag     uint32 `protobuf:"varint,7,opt,name=policy_tag,json=policyTag,proto3" json:"policy_tag,omitempty"`
+	PolicyTag uint32 `protobuf:"varint,7,opt,name=policy_tag,json=policyTag,proto3" json:"policy_tag,omitempty"`
+	// Names the series that offsets, numbers and counts belong to. A reboot, a
+	// return to a snapshot, and a move to another sandbox each start a new one.
+	Session uint64 `protobuf:"fixed64,8,opt,name=session,proto3" json:"session,omitempty"`
+	// The sensor is not the guest's init, so it may stop and start again.
+	Service       bool `protobuf:"varint,9,opt,name=service,proto3" json:"service,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -389,6 +429,20 @@ func (x *SensorMessage_Hello) GetPolicyTag() uint32 {
 	return 0
 }
 
+func (x *SensorMessage_Hello) GetSession() uint64 {
+	if x != nil {
+		return x.Session
+	}
+	return 0
+}
+
+func (x *SensorMessage_Hello) GetService() bool {
+	if x != nil {
+		return x.Service
+	}
+	return false
+}
+
 // Batch says that no more events follow until those so far are acknowledged.
 type SensorMessage_Batch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -439,14 +493,16 @@ func (x *SensorMessage_Batch) GetOffset() uint64 {
 type SensorMessage_Status struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How many events the kernel numbered, and how many of them it could not queue.
-	Generated uint64       `protobuf:"varint,1,opt,name=generated,proto3" json:"generated,omitempty"`
-	Dropped   uint64       `protobuf:"varint,2,opt,name=dropped,proto3" json:"dropped,omitempty"`
-	Processes uint64       `protobuf:"varint,3,opt,name=processes,proto3" json:"processes,omitempty"`
-	Claims    *ClaimStatus `protobuf:"bytes,15,opt,name=claims,proto3" json:"claims,omitempty"`
+	Generated uint64 `protobuf:"varint,1,opt,name=generated,proto3" json:"generated,omitempty"`
+	Dropped   uint64 `protobuf:"varint,2,opt,name=dropped,proto3" json:"dropped,omitempty"`
+	Processes uint64 `protobuf:"varint,3,opt,name=processes,proto3" json:"processes,omitempty"`
 	// The workload has ended, and all its events are acknowledged.
 	Final bool `protobuf:"varint,4,opt,name=final,proto3" json:"final,omitempty"`
 	// Why the sensor can't report events or counts.
-	Failure       []byte `protobuf:"bytes,5,opt,name=failure,proto3" json:"failure,omitempty"`
+	Failure []byte `protobuf:"bytes,5,opt,name=failure,proto3" json:"failure,omitempty"`
+	// The sensor is stopping, and all its events so far are acknowledged.
+	Leaving       bool         `protobuf:"varint,6,opt,name=leaving,proto3" json:"leaving,omitempty"`
+	Claims        *ClaimStatus `protobuf:"bytes,7,opt,name=claims,proto3" json:"claims,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -502,13 +558,6 @@ func (x *SensorMessage_Status) GetProcesses() uint64 {
 	return 0
 }
 
-func (x *SensorMessage_Status) GetClaims() *ClaimStatus {
-	if x != nil {
-		return x.Claims
-	}
-	return nil
-}
-
 func (x *SensorMessage_Status) GetFinal() bool {
 	if x != nil {
 		return x.Final
@@ -519,6 +568,20 @@ func (x *SensorMessage_Status) GetFinal() bool {
 func (x *SensorMessage_Status) GetFailure() []byte {
 	if x != nil {
 		return x.Failure
+	}
+	return nil
+}
+
+func (x *SensorMessage_Status) GetLeaving() bool {
+	if x != nil {
+		return x.Leaving
+	}
+	return false
+}
+
+func (x *SensorMessage_Status) GetClaims() *ClaimStatus {
+	if x != nil {
+		return x.Claims
 	}
 	return nil
 }
@@ -664,7 +727,15 @@ type AgentMessage_Open struct {
 	Version uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	Nonce   uint64                 `protobuf:"fixed64,2,opt,name=nonce,proto3" json:"nonce,omitempty"`
 	// Acknowledges the events up to this offset. The rest are sent again.
-	After         uint64 `protobuf:"varint,3,opt,name=after,proto3" json:"after,omitempty"`
+	After uint64 `protobuf:"varint,3,opt,name=after,proto3" json:"after,omitempty"`
+	// The session that after and last_number belong to, or 0 if none is known.
+	Session uint64 `protobuf:"fixed64,4,opt,name=session,proto3" json:"session,omitempty"`
+	// The highest number that the host has had.
+	LastNumber uint64 `protobuf:"varint,5,opt,name=last_number,json=lastNumber,proto3" json:"last_number,omitempty"`
+	// Names the sandbox. A guest that was another's leaves that one's events behind.
+	Instance string `protobuf:"bytes,6,opt,name=instance,proto3" json:"instance,omitempty"`
+	// How long the sandbox has existed. No older event is its own.
+	AgeNanos      int64 `protobuf:"varint,7,opt,name=age_nanos,json=ageNanos,proto3" json:"age_nanos,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -720,6 +791,71 @@ func (x *AgentMessage_Open) GetAfter() uint64 {
 	return 0
 }
 
+func (x *AgentMessage_Open) GetSession() uint64 {
+	if x != nil {
+		return x.Session
+	}
+	return 0
+}
+
+func (x *AgentMessage_Open) GetLastNumber() uint64 {
+	if x != nil {
+		return x.LastNumber
+	}
+	return 0
+}
+
+func (x *AgentMessage_Open) GetInstance() string {
+	if x != nil {
+		return x.Instance
+	}
+	return ""
+}
+
+func (x *AgentMessage_Open) GetAgeNanos() int64 {
+	if x != nil {
+		return x.AgeNanos
+	}
+	return 0
+}
+
+// Waive lets a guest without BPF LSM start its workload.
+type AgentMessage_Waive struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AgentMessage_Waive) Reset() {
+	*x = AgentMessage_Waive{}
+	mi := &file_api_sensor_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AgentMessage_Waive) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AgentMessage_Waive) ProtoMessage() {}
+
+func (x *AgentMessage_Waive) ProtoReflect() protoreflect.Message {
+	mi := &file_api_sensor_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AgentMessage_Waive.ProtoReflect.Descriptor instead.
+func (*AgentMessage_Waive) Descriptor() ([]byte, []int) {
+	return file_api_sensor_proto_rawDescGZIP(), []int{1, 1}
+}
+
 // Acknowledge lets the guest free the events up to an offset.
 type AgentMessage_Acknowledge struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -730,7 +866,7 @@ type AgentMessage_Acknowledge struct {
 
 func (x *AgentMessage_Acknowledge) Reset() {
 	*x = AgentMessage_Acknowledge{}
-	mi := &file_api_sensor_proto_msgTypes[9]
+	mi := &file_api_sensor_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -742,7 +878,7 @@ func (x *AgentMessage_Acknowledge) String() string {
 func (*AgentMessage_Acknowledge) ProtoMessage() {}
 
 func (x *AgentMessage_Acknowledge) ProtoReflect() protoreflect.Message {
-	mi := &file_api_sensor_proto_msgTypes[9]
+	mi := &file_api_sensor_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -755,7 +891,7 @@ func (x *AgentMessage_Acknowledge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AgentMessage_Acknowledge.ProtoReflect.Descriptor instead.
 func (*AgentMessage_Acknowledge) Descriptor() ([]byte, []int) {
-	return file_api_sensor_proto_rawDescGZIP(), []int{1, 1}
+	return file_api_sensor_proto_rawDescGZIP(), []int{1, 2}
 }
 
 func (x *AgentMessage_Acknowledge) GetOffset() uint64 {
@@ -775,7 +911,7 @@ type AgentMessage_Resolve struct {
 
 func (x *AgentMessage_Resolve) Reset() {
 	*x = AgentMessage_Resolve{}
-	mi := &file_api_sensor_proto_msgTypes[10]
+	mi := &file_api_sensor_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -787,7 +923,7 @@ func (x *AgentMessage_Resolve) String() string {
 func (*AgentMessage_Resolve) ProtoMessage() {}
 
 func (x *AgentMessage_Resolve) ProtoReflect() protoreflect.Message {
-	mi := &file_api_sensor_proto_msgTypes[10]
+	mi := &file_api_sensor_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -800,7 +936,7 @@ func (x *AgentMessage_Resolve) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AgentMessage_Resolve.ProtoReflect.Descriptor instead.
 func (*AgentMessage_Resolve) Descriptor() ([]byte, []int) {
-	return file_api_sensor_proto_rawDescGZIP(), []int{1, 2}
+	return file_api_sensor_proto_rawDescGZIP(), []int{1, 3}
 }
 
 func (x *AgentMessage_Resolve) GetPaths() [][]byte {
@@ -824,7 +960,7 @@ type AgentMessage_Enforce struct {
 
 func (x *AgentMessage_Enforce) Reset() {
 	*x = AgentMessage_Enforce{}
-	mi := &file_api_sensor_proto_msgTypes[11]
+	mi := &file_api_sensor_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -836,7 +972,7 @@ func (x *AgentMessage_Enforce) String() string {
 func (*AgentMessage_Enforce) ProtoMessage() {}
 
 func (x *AgentMessage_Enforce) ProtoReflect() protoreflect.Message {
-	mi := &file_api_sensor_proto_msgTypes[11]
+	mi := &file_api_sensor_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -849,7 +985,7 @@ func (x *AgentMessage_Enforce) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AgentMessage_Enforce.ProtoReflect.Descriptor instead.
 func (*AgentMessage_Enforce) Descriptor() ([]byte, []int) {
-	return file_api_sensor_proto_rawDescGZIP(), []int{1, 3}
+	return file_api_sensor_proto_rawDescGZIP(), []int{1, 4}
 }
 
 func (x *AgentMessage_Enforce) GetFirstCell() uint64 {
@@ -888,7 +1024,7 @@ type AgentMessage_Processes struct {
 
 func (x *AgentMessage_Processes) Reset() {
 	*x = AgentMessage_Processes{}
-	mi := &file_api_sensor_proto_msgTypes[12]
+	mi := &file_api_sensor_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -900,7 +1036,7 @@ func (x *AgentMessage_Processes) String() string {
 func (*AgentMessage_Processes) ProtoMessage() {}
 
 func (x *AgentMessage_Processes) ProtoReflect() protoreflect.Message {
-	mi := &file_api_sensor_proto_msgTypes[12]
+	mi := &file_api_sensor_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -913,7 +1049,7 @@ func (x *AgentMessage_Processes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AgentMessage_Processes.ProtoReflect.Descriptor instead.
 func (*AgentMessage_Processes) Descriptor() ([]byte, []int) {
-	return file_api_sensor_proto_rawDescGZIP(), []int{1, 4}
+	return file_api_sensor_proto_rawDescGZIP(), []int{1, 5}
 }
 
 func (x *AgentMessage_Processes) GetMax() uint32 {
@@ -948,14 +1084,17 @@ var File_api_sensor_proto protoreflect.FileDescriptor
 
 const file_api_sensor_proto_rawDesc = "" +
 	"\n" +
-	"\x10api/sensor.proto\x12\vpalisade.v1\x1a\x10api/claims.proto\x1a\x10api/events.proto\"\xf5\b\n" +
+	"\x10api/sensor.proto\x12\vpalisade.v1\x1a\x10api/claims.proto\x1a\x10api/events.proto\"\x83\n" +
+	"\n" +
 	"\rSensorMessage\x128\n" +
 	"\x05hello\x18\x01 \x01(\v2 .palisade.v1.SensorMessage.HelloH\x00R\x05hello\x12*\n" +
 	"\x05event\x18\x02 \x01(\v2\x12.palisade.v1.EventH\x00R\x05event\x128\n" +
 	"\x05batch\x18\x03 \x01(\v2 .palisade.v1.SensorMessage.BatchH\x00R\x05batch\x12;\n" +
 	"\x06status\x18\x04 \x01(\v2!.palisade.v1.SensorMessage.StatusH\x00R\x06status\x128\n" +
 	"\x05reply\x18\x05 \x01(\v2 .palisade.v1.SensorMessage.ReplyH\x00R\x05reply\x12*\n" +
-	"\x05claim\x18\x0f \x01(\v2\x12.palisade.v1.ClaimH\x00R\x05claim\x1a\xbf\x02\n" +
+	"\x05claim\x18\x06 \x01(\v2\x12.palisade.v1.ClaimH\x00R\x05claim\x12\x16\n" +
+	"\x06number\x18\a \x01(\x04R\x06number\x12&\n" +
+	"\x0fclock_unix_nano\x18\b \x01(\x03R\rclockUnixNano\x1a\xf3\x02\n" +
 	"\x05Hello\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
 	"\x05nonce\x18\x02 \x01(\x06R\x05nonce\x12%\n" +
@@ -964,20 +1103,23 @@ const file_api_sensor_proto_rawDesc = "" +
 	"\x05users\x18\x05 \x03(\v2+.palisade.v1.SensorMessage.Hello.UsersEntryR\x05users\x12&\n" +
 	"\x0fclock_unix_nano\x18\x06 \x01(\x03R\rclockUnixNano\x12\x1d\n" +
 	"\n" +
-	"policy_tag\x18\a \x01(\rR\tpolicyTag\x1a8\n" +
+	"policy_tag\x18\a \x01(\rR\tpolicyTag\x12\x18\n" +
+	"\asession\x18\b \x01(\x06R\asession\x12\x18\n" +
+	"\aservice\x18\t \x01(\bR\aservice\x1a8\n" +
 	"\n" +
 	"UsersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\rR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\x1a\x1f\n" +
 	"\x05Batch\x12\x16\n" +
-	"\x06offset\x18\x01 \x01(\x04R\x06offset\x1a\xc0\x01\n" +
+	"\x06offset\x18\x01 \x01(\x04R\x06offset\x1a\xda\x01\n" +
 	"\x06Status\x12\x1c\n" +
 	"\tgenerated\x18\x01 \x01(\x04R\tgenerated\x12\x18\n" +
 	"\adropped\x18\x02 \x01(\x04R\adropped\x12\x1c\n" +
-	"\tprocesses\x18\x03 \x01(\x04R\tprocesses\x120\n" +
-	"\x06claims\x18\x0f \x01(\v2\x18.palisade.v1.ClaimStatusR\x06claims\x12\x14\n" +
+	"\tprocesses\x18\x03 \x01(\x04R\tprocesses\x12\x14\n" +
 	"\x05final\x18\x04 \x01(\bR\x05final\x12\x18\n" +
-	"\afailure\x18\x05 \x01(\fR\afailure\x1a\x99\x01\n" +
+	"\afailure\x18\x05 \x01(\fR\afailure\x12\x18\n" +
+	"\aleaving\x18\x06 \x01(\bR\aleaving\x120\n" +
+	"\x06claims\x18\a \x01(\v2\x18.palisade.v1.ClaimStatusR\x06claims\x1a\x99\x01\n" +
 	"\x05Reply\x12\x18\n" +
 	"\arequest\x18\x01 \x01(\x04R\arequest\x12\x18\n" +
 	"\afailure\x18\x02 \x01(\fR\afailure\x12=\n" +
@@ -989,17 +1131,24 @@ const file_api_sensor_proto_rawDesc = "" +
 	"\n" +
 	"multi_call\x18\x02 \x01(\bR\tmultiCall\x12\x14\n" +
 	"\x05links\x18\x03 \x03(\fR\x05linksB\x06\n" +
-	"\x04body\"\xc4\x05\n" +
+	"\x04body\"\xfb\x06\n" +
 	"\fAgentMessage\x12\x18\n" +
 	"\arequest\x18\x01 \x01(\x04R\arequest\x124\n" +
 	"\x04open\x18\x02 \x01(\v2\x1e.palisade.v1.AgentMessage.OpenH\x00R\x04open\x12I\n" +
 	"\vacknowledge\x18\x03 \x01(\v2%.palisade.v1.AgentMessage.AcknowledgeH\x00R\vacknowledge\x12=\n" +
 	"\aresolve\x18\x04 \x01(\v2!.palisade.v1.AgentMessage.ResolveH\x00R\aresolve\x12=\n" +
-	"\aenforce\x18\x05 \x01(\v2!.palisade.v1.AgentMessage.EnforceH\x00R\aenforce\x1aL\n" +
+	"\aenforce\x18\x05 \x01(\v2!.palisade.v1.AgentMessage.EnforceH\x00R\aenforce\x127\n" +
+	"\x05waive\x18\x06 \x01(\v2\x1f.palisade.v1.AgentMessage.WaiveH\x00R\x05waive\x1a\xc0\x01\n" +
 	"\x04Open\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
 	"\x05nonce\x18\x02 \x01(\x06R\x05nonce\x12\x14\n" +
-	"\x05after\x18\x03 \x01(\x04R\x05after\x1a%\n" +
+	"\x05after\x18\x03 \x01(\x04R\x05after\x12\x18\n" +
+	"\asession\x18\x04 \x01(\x06R\asession\x12\x1f\n" +
+	"\vlast_number\x18\x05 \x01(\x04R\n" +
+	"lastNumber\x12\x1a\n" +
+	"\binstance\x18\x06 \x01(\tR\binstance\x12\x1b\n" +
+	"\tage_nanos\x18\a \x01(\x03R\bageNanos\x1a\a\n" +
+	"\x05Waive\x1a%\n" +
 	"\vAcknowledge\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x1a\x1f\n" +
 	"\aResolve\x12\x14\n" +
@@ -1028,7 +1177,7 @@ func file_api_sensor_proto_rawDescGZIP() []byte {
 	return file_api_sensor_proto_rawDescData
 }
 
-var file_api_sensor_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_api_sensor_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_api_sensor_proto_goTypes = []any{
 	(*SensorMessage)(nil),              // 0: palisade.v1.SensorMessage
 	(*AgentMessage)(nil),               // 1: palisade.v1.AgentMessage
@@ -1039,34 +1188,36 @@ var file_api_sensor_proto_goTypes = []any{
 	(*SensorMessage_ResolvedPath)(nil), // 6: palisade.v1.SensorMessage.ResolvedPath
 	nil,                                // 7: palisade.v1.SensorMessage.Hello.UsersEntry
 	(*AgentMessage_Open)(nil),          // 8: palisade.v1.AgentMessage.Open
-	(*AgentMessage_Acknowledge)(nil),   // 9: palisade.v1.AgentMessage.Acknowledge
-	(*AgentMessage_Resolve)(nil),       // 10: palisade.v1.AgentMessage.Resolve
-	(*AgentMessage_Enforce)(nil),       // 11: palisade.v1.AgentMessage.Enforce
-	(*AgentMessage_Processes)(nil),     // 12: palisade.v1.AgentMessage.Processes
-	(*Event)(nil),                      // 13: palisade.v1.Event
-	(*Claim)(nil),                      // 14: palisade.v1.Claim
-	(*ClaimStatus)(nil),                // 15: palisade.v1.ClaimStatus
+	(*AgentMessage_Waive)(nil),         // 9: palisade.v1.AgentMessage.Waive
+	(*AgentMessage_Acknowledge)(nil),   // 10: palisade.v1.AgentMessage.Acknowledge
+	(*AgentMessage_Resolve)(nil),       // 11: palisade.v1.AgentMessage.Resolve
+	(*AgentMessage_Enforce)(nil),       // 12: palisade.v1.AgentMessage.Enforce
+	(*AgentMessage_Processes)(nil),     // 13: palisade.v1.AgentMessage.Processes
+	(*Event)(nil),                      // 14: palisade.v1.Event
+	(*Claim)(nil),                      // 15: palisade.v1.Claim
+	(*ClaimStatus)(nil),                // 16: palisade.v1.ClaimStatus
 }
 var file_api_sensor_proto_depIdxs = []int32{
 	2,  // 0: palisade.v1.SensorMessage.hello:type_name -> palisade.v1.SensorMessage.Hello
-	13, // 1: palisade.v1.SensorMessage.event:type_name -> palisade.v1.Event
+	14, // 1: palisade.v1.SensorMessage.event:type_name -> palisade.v1.Event
 	3,  // 2: palisade.v1.SensorMessage.batch:type_name -> palisade.v1.SensorMessage.Batch
 	4,  // 3: palisade.v1.SensorMessage.status:type_name -> palisade.v1.SensorMessage.Status
 	5,  // 4: palisade.v1.SensorMessage.reply:type_name -> palisade.v1.SensorMessage.Reply
-	14, // 5: palisade.v1.SensorMessage.claim:type_name -> palisade.v1.Claim
+	15, // 5: palisade.v1.SensorMessage.claim:type_name -> palisade.v1.Claim
 	8,  // 6: palisade.v1.AgentMessage.open:type_name -> palisade.v1.AgentMessage.Open
-	9,  // 7: palisade.v1.AgentMessage.acknowledge:type_name -> palisade.v1.AgentMessage.Acknowledge
-	10, // 8: palisade.v1.AgentMessage.resolve:type_name -> palisade.v1.AgentMessage.Resolve
-	11, // 9: palisade.v1.AgentMessage.enforce:type_name -> palisade.v1.AgentMessage.Enforce
-	7,  // 10: palisade.v1.SensorMessage.Hello.users:type_name -> palisade.v1.SensorMessage.Hello.UsersEntry
-	15, // 11: palisade.v1.SensorMessage.Status.claims:type_name -> palisade.v1.ClaimStatus
-	6,  // 12: palisade.v1.SensorMessage.Reply.paths:type_name -> palisade.v1.SensorMessage.ResolvedPath
-	12, // 13: palisade.v1.AgentMessage.Enforce.processes:type_name -> palisade.v1.AgentMessage.Processes
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	10, // 7: palisade.v1.AgentMessage.acknowledge:type_name -> palisade.v1.AgentMessage.Acknowledge
+	11, // 8: palisade.v1.AgentMessage.resolve:type_name -> palisade.v1.AgentMessage.Resolve
+	12, // 9: palisade.v1.AgentMessage.enforce:type_name -> palisade.v1.AgentMessage.Enforce
+	9,  // 10: palisade.v1.AgentMessage.waive:type_name -> palisade.v1.AgentMessage.Waive
+	7,  // 11: palisade.v1.SensorMessage.Hello.users:type_name -> palisade.v1.SensorMessage.Hello.UsersEntry
+	16, // 12: palisade.v1.SensorMessage.Status.claims:type_name -> palisade.v1.ClaimStatus
+	6,  // 13: palisade.v1.SensorMessage.Reply.paths:type_name -> palisade.v1.SensorMessage.ResolvedPath
+	13, // 14: palisade.v1.AgentMessage.Enforce.processes:type_name -> palisade.v1.AgentMessage.Processes
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_api_sensor_proto_init() }
@@ -1089,6 +1240,7 @@ func file_api_sensor_proto_init() {
 		(*AgentMessage_Acknowledge_)(nil),
 		(*AgentMessage_Resolve_)(nil),
 		(*AgentMessage_Enforce_)(nil),
+		(*AgentMessage_Waive_)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1096,7 +1248,7 @@ func file_api_sensor_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_sensor_proto_rawDesc), len(file_api_sensor_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -45,7 +45,7 @@ func decode(raw []byte) (Record, error) {
 	default:
 		err = decodeTask(raw, event)
 	}
-	return Record{Sandbox: header.Sandbox, Event: event}, err
+	return Record{Sandbox: header.Sandbox, Number: header.Number, Event: event}, err
 }
 
 func flagged(header bpf.EventsRecordHeader, flag bpf.EventsRecordFlag) bool {

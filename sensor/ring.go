@@ -22,7 +22,9 @@ const batchShare = 16
 type Record struct {
 	// Sandbox is the sandbox's number in that kernel.
 	Sandbox uint32
-	Event   *api.Event
+	// Number counts the sandbox's records from 1, dropped ones too. Records can be slightly out of that order.
+	Number uint64
+	Event  *api.Event
 	// echo is the identifier of an ICMP echo, which its event doesn't show.
 	echo uint16
 }

@@ -30,6 +30,7 @@ type Stream struct {
 	users          map[uint32]string
 	guestClock     guestClock
 	check          crossCheck
+	guestSeries    guestSeries
 	totals         *api.Totals
 	started, ended bool
 }

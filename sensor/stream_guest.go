@@ -9,6 +9,9 @@ import (
 // maxGuestLag is how far in the past a guest may date an event.
 const maxGuestLag = int64(time.Minute)
 
+// clockSlack is how late a reading of a guest's clock may arrive, before that is taken for a pause.
+const clockSlack = int64(250 * time.Millisecond)
+
 // guestClock relates a guest's clock to the host's.
 type guestClock struct {
 	behind int64
@@ -22,9 +25,11 @@ func (s *Stream) SyncGuestClock(guestUnixNano int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := s.now()
-	s.guestClock.behind = now - guestUnixNano
-	if s.guestClock.firstSync == 0 {
-		s.guestClock.firstSync = now
+	switch c, behind := &s.guestClock, now-guestUnixNano; {
+	case c.firstSync == 0:
+		c.behind, c.firstSync = behind, now
+	case behind < c.behind || behind > c.behind+clockSlack:
+		c.behind = behind
 	}
 }
 
@@ -44,6 +49,7 @@ func (c guestClock) toHost(claimed, now int64) int64 {
 // Guest takes over an event from a guest, and believes only what a guest's
 // kernel can know. Repeats are dropped, as by Host. An event that no honest
 // guest would send is discarded: the first gives a finding, and all count as lost.
+// Its Sequence, if set, is its number in the guest's session.
 func (s *Stream) Guest(untrusted *api.Event) {
 	event, err := sanitize(untrusted)
 
@@ -52,11 +58,13 @@ func (s *Stream) Guest(untrusted *api.Event) {
 	if !s.guest.receive(untrusted.GetOffset()) {
 		return
 	}
+	s.guestSeries.see(untrusted.GetSequence())
 	if err != nil {
 		s.reject(err)
 		return
 	}
 	event.TimeUnixNano = s.guestClock.toHost(untrusted.GetTimeUnixNano(), s.now())
+	event.GuestSession = s.guestSeries.session
 	s.emit(&s.guest, event)
 }
 

@@ -39,12 +39,17 @@ func (l *ledger) expect(generated uint64) {
 // the sandbox and of those that it could not queue, and turns loss not yet
 // reported into a finding. Set final once every record that will arrive has
 // arrived: whatever was generated and not received then counts as lost too.
+//
+// For a guest, call it at each heartbeat: it also finds the numbers that the guest's events skip.
 func (s *Stream) Account(src api.Source, generated, dropped uint64, final bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	from := s.source(src)
 	l := &from.ledger
 	l.missing = max(l.missing, min(dropped, maxLost))
+	if from == &s.guest {
+		s.findGap(min(dropped, maxLost))
+	}
 	if final {
 		l.expect(generated)
 	}
@@ -93,9 +98,18 @@ func (s *Stream) reportLoss(from *source) {
 	if l.missing+l.rejected <= l.reported {
 		return
 	}
+	// Each session of a guest has a new ledger, so the ledger's cap doesn't bound the total.
+	if from == &s.guest && s.totals.Lost > 4*maxLost {
+		return
+	}
 	lost := l.missing + l.rejected - l.reported
 	l.reported += lost
-	s.find(&api.Finding{Kind: api.FindingKind_FINDING_KIND_LOSS, Detail: lossDetail(from, lost), Lost: lost})
+	finding := &api.Finding{Kind: api.FindingKind_FINDING_KIND_LOSS, Detail: lossDetail(from, lost), Lost: lost}
+	event := &api.Event{Body: &api.Event_Finding{Finding: finding}}
+	if from == &s.guest {
+		event.GuestSession = s.guestSeries.session
+	}
+	s.emit(&s.host, event)
 }
 
 // lossDetail is also how replayLoss tells whose loss a stored finding reports,

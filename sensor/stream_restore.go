@@ -65,6 +65,7 @@ func (s *Stream) code(c *codec) {
 		c.message(s.id)
 	}
 	c.message(s.totals)
+	number(c, &s.guestSeries.session, &s.guestSeries.highest, &s.guestSeries.skipped, &s.guestSeries.told)
 	for _, from := range []*source{&s.host, &s.guest} {
 		l := &from.ledger
 		c.text(&from.processPrefix)
@@ -87,6 +88,7 @@ func (s *Stream) Replay(event *api.Event) {
 		return
 	}
 	from.sequence = event.Sequence
+	s.enterSession(event.GuestSession)
 	if fromKernel(event) {
 		from.receive(event.Offset)
 	}

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,8 +22,25 @@ import (
 // went in the middle of a write.
 const (
 	firstHelloWait = 5 * time.Second
-	lastHelloWait  = time.Minute
+	lastHelloWait  = 15 * time.Second
 )
+
+// stallWait is how long a connection may carry nothing. A snapshot can leave one
+// hanging, and a serial port doesn't show that its guest has restarted.
+const stallWait = 4 * time.Second
+
+// watchedReader fails once a read has waited for its patience, if it has any.
+type watchedReader struct {
+	socket   net.Conn
+	patience time.Duration
+}
+
+func (r *watchedReader) Read(data []byte) (int, error) {
+	if r.patience > 0 {
+		_ = r.socket.SetReadDeadline(time.Now().Add(r.patience)) // it fails only where reading does
+	}
+	return r.socket.Read(data)
+}
 
 // guestConnection has a goroutine that writes, so that a guest that doesn't read
 // holds up neither its own events nor a caller.
@@ -31,10 +49,13 @@ type guestConnection struct {
 	// Only the latest acknowledgement and the latest reply matter.
 	acknowledgements chan uint64
 	replies          chan *api.SensorMessage_Reply
+	waivers          chan struct{}
 	// awaited is the request whose reply is kept.
 	awaited atomic.Uint64
 	ended   <-chan struct{}
 }
+
+func (c *guestConnection) waive() { replace(c.waivers, struct{}{}) }
 
 // replace makes value the one that a channel with one place and one sender holds.
 func replace[T any](place chan T, value T) {
@@ -50,9 +71,13 @@ func (g *Guest) converse(parent context.Context, socket net.Conn) error {
 	ctx, cancel := context.WithCancel(parent)
 	c := &guestConnection{
 		requests: make(chan []byte), acknowledgements: make(chan uint64, 1),
-		replies: make(chan *api.SensorMessage_Reply, 1), ended: ctx.Done(),
+		replies: make(chan *api.SensorMessage_Reply, 1), waivers: make(chan struct{}, 1), ended: ctx.Done(),
 	}
-	open := &api.AgentMessage_Open{Version: wire.SensorVersion, Nonce: rand.Uint64(), After: g.reader.offset}
+	open := &api.AgentMessage_Open{
+		Version: wire.SensorVersion, Nonce: rand.Uint64(),
+		Session: g.reader.session, After: g.reader.offset, LastNumber: g.reader.number,
+		Instance: strings.ToValidUTF8(g.options.Instance, "?"), AgeNanos: int64(time.Since(g.options.Since)),
+	}
 	var workers sync.WaitGroup
 	workers.Go(func() { c.write(socket, open) })
 	workers.Go(func() { <-c.ended; _ = socket.Close() })
@@ -62,7 +87,8 @@ func (g *Guest) converse(parent context.Context, socket net.Conn) error {
 	// The deadlines can fail only on a closed socket, and then so does reading.
 	g.reader.helloWait = cmp.Or(g.reader.helloWait, firstHelloWait)
 	_ = socket.SetReadDeadline(time.Now().Add(g.reader.helloWait))
-	in := wire.NewScanner(socket, wire.MaxGuestMessage)
+	watched := &watchedReader{socket: socket}
+	in := wire.NewScanner(watched, wire.MaxGuestMessage)
 	err := g.greet(in, c, open.Nonce)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		g.reader.helloWait = min(2*g.reader.helloWait, lastHelloWait)
@@ -74,8 +100,7 @@ func (g *Guest) converse(parent context.Context, socket net.Conn) error {
 		}
 		return err
 	}
-	g.reader.helloWait = 0
-	_ = socket.SetReadDeadline(time.Time{}) // a VM may be frozen for any time
+	g.reader.helloWait, watched.patience = 0, stallWait
 
 	err = g.follow(in, c)
 	g.commit() // the next Open acknowledges these
@@ -84,6 +109,10 @@ func (g *Guest) converse(parent context.Context, socket net.Conn) error {
 	case parent.Err() != nil:
 	case errors.Is(err, ErrGuestStream):
 		g.fault(err)
+	case errors.Is(err, os.ErrDeadlineExceeded): // no fault, as a VM may be paused for any time
+		err = errors.New("the guest's sensor has gone quiet")
+	case state.info.Service:
+		err = errors.New("the guest's sensor ended the connection")
 	case !state.final:
 		err = fmt.Errorf("%w: its sensor's stream ended without its final counts", ErrGuestStream)
 		g.fault(err)
@@ -94,7 +123,7 @@ func (g *Guest) converse(parent context.Context, socket net.Conn) error {
 // write leaves a failure for the reader to find, after what is left to read.
 func (c *guestConnection) write(socket net.Conn, open *api.AgentMessage_Open) {
 	encode := func(message *api.AgentMessage) []byte {
-		data, _ := wire.AppendDelimited(nil, message, wire.MaxAgentMessage) // it holds only numbers
+		data, _ := wire.AppendDelimited(nil, message, wire.MaxAgentMessage) // it is small, and its text is valid
 		return data
 	}
 	for data := encode(&api.AgentMessage{Body: &api.AgentMessage_Open_{Open: open}}); ; {
@@ -105,6 +134,8 @@ func (c *guestConnection) write(socket net.Conn, open *api.AgentMessage_Open) {
 		case <-c.ended:
 			return
 		case data = <-c.requests:
+		case <-c.waivers:
+			data = encode(&api.AgentMessage{Body: &api.AgentMessage_Waive_{Waive: new(api.AgentMessage_Waive)}})
 		case offset := <-c.acknowledgements:
 			data = encode(&api.AgentMessage{Body: &api.AgentMessage_Acknowledge_{Acknowledge: &api.AgentMessage_Acknowledge{Offset: offset}}})
 		}

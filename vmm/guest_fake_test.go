@@ -185,8 +185,12 @@ func (w *witness) options() GuestOptions {
 	}
 }
 
+func serial(socket string) table.GuestChannel {
+	return table.GuestChannel{Kind: table.Serial, Path: socket}
+}
+
 func dialGuest(t testing.TB, socket string, options GuestOptions) *Guest {
-	g := DialGuest(socket, options)
+	g := DialGuest(serial(socket), options)
 	t.Cleanup(func() { check(t, g.Close()) })
 	return g
 }

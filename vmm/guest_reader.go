@@ -22,13 +22,13 @@ var errSensorVersion = errors.New("the guest's sensor speaks another protocol")
 
 // guestReader is the part of a Guest that belongs to its reading goroutine.
 type guestReader struct {
-	// offset is that of the last event delivered.
-	offset      uint64
+	// offset is that of the last event delivered in the session, and number the highest.
+	session, offset, number uint64
+
 	uncommitted int
 	helloWait   time.Duration
 
-	generated, dropped uint64
-	counted, faulted   time.Time
+	counted, faulted time.Time
 }
 
 // greet skips what was meant for earlier connections, up to the answer to this one's Open.
@@ -47,7 +47,14 @@ func (g *Guest) greet(in *wire.Scanner, c *guestConnection, nonce uint64) error 
 	if hello.Version != wire.SensorVersion {
 		return fmt.Errorf("%w (%d, not %d); start the VM with this build's palisade-guest", errSensorVersion, hello.Version, wire.SensorVersion)
 	}
-	info := GuestInfo{Kernel: guestText(hello.KernelRelease), Users: map[uint32]string{}, Clock: time.Unix(0, hello.ClockUnixNano), Tag: hello.PolicyTag}
+	renewed := g.reader.session != 0 && hello.Session != g.reader.session
+	if g.reader.session = hello.Session; renewed {
+		g.reader.offset, g.reader.number = 0, 0
+	}
+	info := GuestInfo{
+		Kernel: guestText(hello.KernelRelease), Users: map[uint32]string{}, Clock: time.Unix(0, hello.ClockUnixNano),
+		Tag: hello.PolicyTag, Session: hello.Session, Service: hello.Service,
+	}
 	for uid, name := range hello.Users {
 		if len(info.Users) < resolve.MaxUsers && len(name) <= resolve.MaxUserName {
 			info.Users[uid] = guestText(name)
@@ -63,6 +70,10 @@ func (g *Guest) greet(in *wire.Scanner, c *guestConnection, nonce uint64) error 
 	}
 	g.update(func(s *guestState) {
 		s.connection, s.info, s.greeted, s.heard, s.trouble = c, info, greeted, greeted, nil
+		s.final, s.left = s.final && !renewed, false
+		if s.waived {
+			c.waive()
+		}
 	})
 	return nil
 }
@@ -77,14 +88,17 @@ func (g *Guest) follow(in *wire.Scanner, c *guestConnection) error {
 		} else if err != nil {
 			return err
 		}
+		if message.ClockUnixNano != 0 && g.options.OnClock != nil {
+			g.options.OnClock(time.Unix(0, message.ClockUnixNano))
+		}
 		switch state, _ := g.current(); {
 		case message.GetEvent().GetOffset() > g.reader.offset && !state.final:
-			g.deliver(message.GetEvent())
+			g.deliver(message.GetEvent(), message.Number)
 		case message.GetBatch() != nil:
 			g.commit()
 			replace(c.acknowledgements, message.GetBatch().Offset)
 		case message.GetStatus() != nil:
-			g.takeStatus(message.GetStatus(), state.final)
+			g.takeStatus(message.GetStatus(), state)
 		case message.GetClaim() != nil:
 			if g.options.OnClaim != nil {
 				g.options.OnClaim(message.GetClaim())
@@ -100,8 +114,9 @@ func (g *Guest) follow(in *wire.Scanner, c *guestConnection) error {
 	}
 }
 
-func (g *Guest) deliver(event *api.Event) {
-	g.reader.offset = event.Offset
+func (g *Guest) deliver(event *api.Event, number uint64) {
+	event.Sequence = number
+	g.reader.offset, g.reader.number = event.Offset, max(g.reader.number, number)
 	if g.options.OnEvent != nil {
 		g.options.OnEvent(event)
 	}
@@ -117,28 +132,29 @@ func (g *Guest) commit() {
 	g.reader.uncommitted = 0
 }
 
-func (g *Guest) takeStatus(status *api.SensorMessage_Status, wasFinal bool) {
-	if g.options.OnHeartbeat != nil && !status.Final && !wasFinal {
+func (g *Guest) takeStatus(status *api.SensorMessage_Status, was guestState) {
+	if g.options.OnHeartbeat != nil && !status.Final && !was.final {
 		g.options.OnHeartbeat(status.Claims)
 	}
 	var failure error
-	r := &g.reader
-	changed := status.Generated != r.generated || status.Dropped != r.dropped
+	// A service has no final counts, which would excuse it from further heartbeats.
+	final := status.Final && !was.info.Service
 	switch {
-	case wasFinal:
+	case was.final:
 	case len(status.Failure) > 0:
 		failure = fmt.Errorf("%w: its sensor failed: %s", ErrGuestStream, guestText(status.Failure))
 		g.fault(failure)
-	case status.Final || changed && time.Since(r.counted) >= countsInterval:
+	case final || status.Leaving && !was.left || time.Since(g.reader.counted) >= countsInterval:
 		g.commit()
-		r.generated, r.dropped, r.counted = status.Generated, status.Dropped, time.Now()
+		g.reader.counted = time.Now()
 		if g.options.OnCounts != nil {
-			g.options.OnCounts(status.Generated, status.Dropped, status.Final)
+			g.options.OnCounts(status.Generated, status.Dropped, final)
 		}
 	}
 	g.update(func(s *guestState) {
 		s.heard, s.processes, s.failure = time.Now(), status.Processes, failure
-		s.final = wasFinal || status.Final && failure == nil
+		s.final = was.final || final && failure == nil
+		s.left = was.left || status.Leaving && failure == nil
 	})
 }
 

@@ -67,7 +67,7 @@ func launch(t *testing.T, spec Spec, sections ...string) *Session {
 	t.Helper()
 	s := boot(t, spec)
 	if spec.Boundary == VM {
-		g := DialGuest(s.spec.SensorSocket, GuestOptions{})
+		g := DialGuest(serial(s.spec.SensorSocket), GuestOptions{})
 		defer g.Close()
 		check(t, g.Enforce(patient(t), compile(t, g, sections...), table.ProcessLimit{}))
 	}

@@ -44,8 +44,26 @@ func listen(path string) (*os.File, error) {
 	return socket, nil
 }
 
-func dial(ctx context.Context, path string) (net.Conn, error) {
-	file, err := os.OpenFile(path, unix.O_PATH, 0)
+// locateSocket looks a path up inside the root of a process, or for 0 inside this one's.
+func locateSocket(rootPID int, path string) (*os.File, error) {
+	if rootPID == 0 {
+		return os.OpenFile(path, unix.O_PATH, 0)
+	}
+	root, err := os.OpenFile(fmt.Sprintf("/proc/%d/root", rootPID), unix.O_PATH|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer closeFiles(root)
+	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS}
+	fd, err := unix.Openat2(int(root.Fd()), path, how)
+	if err != nil {
+		return nil, fmt.Errorf("open %q in the root of process %d: %w", path, rootPID, err)
+	}
+	return os.NewFile(uintptr(fd), path), nil
+}
+
+func dial(ctx context.Context, rootPID int, path string) (net.Conn, error) {
+	file, err := locateSocket(rootPID, path)
 	if err != nil {
 		return nil, err
 	}

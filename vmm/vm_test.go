@@ -27,7 +27,7 @@ func TestVMStreamsAndEvents(t *testing.T) {
 
 	// No agent was there while it ran.
 	var received, denied, generated uint64
-	g := DialGuest(s.spec.SensorSocket, GuestOptions{
+	g := DialGuest(serial(s.spec.SensorSocket), GuestOptions{
 		OnEvent: func(event *api.Event) {
 			received++
 			if string(event.GetFile().GetPath()) == "/tmp/secret" && event.GetVerdict().GetAction() == api.Action_ACTION_DENY {
@@ -67,7 +67,7 @@ func TestVMBlockedStreamsAndReadOnlyShares(t *testing.T) {
 		Boundary: VM, Kernel: kernel.Image, Rootfs: "/", Workspace: workspace, WorkspaceReadOnly: true,
 		Stdin: fileWith(t, make([]byte, 16<<20)), Stdout: stdoutEnd, Stderr: stderrEnd,
 	})
-	g := DialGuest(s.spec.SensorSocket, GuestOptions{})
+	g := DialGuest(serial(s.spec.SensorSocket), GuestOptions{})
 	defer g.Close()
 	guest, err := g.Await(patient(t))
 	check(t, err)

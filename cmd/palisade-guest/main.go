@@ -1,5 +1,6 @@
 // Palisade-guest is the init of a Palisade sandbox. In a VM it is also the
-// sensor and enforcer for the guest's kernel. palisade starts it; people don't.
+// sensor and enforcer for the guest's kernel. Under another init it is only
+// that, as "palisade-guest serve".
 package main
 
 import (
@@ -10,8 +11,12 @@ import (
 )
 
 func main() {
-	if err := guest.Run(os.Args[1:], os.Stderr); err != nil {
+	run := guest.Run
+	if guest.IsVerb(os.Args[1:]) {
+		run = guest.RunVerb
+	}
+	if err := run(os.Args[1:], os.Stderr); err != nil {
 		fmt.Fprintln(os.Stderr, "palisade-guest:", err)
-		os.Exit(125)
+		os.Exit(guest.ExitCode(err))
 	}
 }

@@ -129,7 +129,7 @@ func (s *sandbox) sendEnd(ended *api.Ended) error {
 	default:
 		err = errors.Join(s.kernel.CloseLinks(), s.clearOut())
 	}
-	if g := s.guest.Load(); g != nil && !g.drained.Load() && ended.GetCause() == api.EndCause_END_CAUSE_EXITED && !s.now().Finished && s.now().Guarded {
+	if g := s.guest.Load(); g != nil && !g.HandedOver() && ended.GetCause() == api.EndCause_END_CAUSE_EXITED && !s.now().Finished && s.now().Guarded {
 		s.reportGuestFault("the VM ended before its sensor's final counts arrived, so its last events may be missing")
 	}
 	if err = errors.Join(err, s.disconnect()); err != nil {

@@ -41,8 +41,6 @@ type guest struct {
 	inForce atomic.Pointer[guestRules]
 	// bare is set from when it says that it has no policy, as after a reboot, until it takes one.
 	bare atomic.Bool
-	// drained is set once its final counts have arrived.
-	drained atomic.Bool
 }
 
 type guestRules struct {
@@ -58,9 +56,13 @@ func (r *record) guestRules() guestRules {
 func (s *sandbox) dialGuest() *guest {
 	stream := s.report.stream
 	g := &guest{turn: make(chan struct{}, 1), greeted: make(chan struct{}, 1)}
+	session, lastNumber := stream.GuestSession()
 	g.Guest = vmm.DialGuest(s.now().Guest, vmm.GuestOptions{
-		After: stream.GuestOffset(),
+		Instance: s.now().Instance, Valid: s.channelCheck(),
+		After: stream.GuestOffset(), Session: session, LastNumber: lastNumber,
+		OnClock: func(clock time.Time) { stream.SyncGuestClock(clock.UnixNano()) },
 		OnHello: func(info vmm.GuestInfo) {
+			s.report.afterStart(func() { stream.SetGuestSession(info.Session) })
 			if info.Tag != s.now().policy.Tag() {
 				g.inForce.Store(nil)
 			}
@@ -80,7 +82,6 @@ func (s *sandbox) dialGuest() *guest {
 		Commit:      s.agent.commit,
 		OnCounts: func(generated, dropped uint64, final bool) {
 			s.report.account(api.Source_SOURCE_GUEST, generated, dropped, final)
-			g.drained.Store(final)
 		},
 		OnFault: func(err error) {
 			if r := s.now(); r.Stopped == "" && r.Ending == 0 {
@@ -90,6 +91,20 @@ func (s *sandbox) dialGuest() *guest {
 	})
 	s.guest.Store(g)
 	return g
+}
+
+// channelCheck tells whether the guest's channel is still its VM's: another can get its CID or path once it has ended.
+func (s *sandbox) channelCheck() func() bool {
+	if s.now().Launch != nil {
+		return nil // the socket is in the sandbox's own directory
+	}
+	return func() bool {
+		if s.machine == nil {
+			return false
+		}
+		_, err := s.machine.Holdings()
+		return !errors.Is(err, vmm.ErrGone)
+	}
 }
 
 // confineGuest waits for the guest's sensor, and has it enforce the policy.
@@ -146,7 +161,14 @@ func (s *sandbox) reportGuestFault(cause string) {
 // syncGuest returns once the guest's kernel enforces the current record.
 func (s *sandbox) syncGuest(ctx context.Context) (warnings []string, err error) {
 	g := s.guest.Load()
-	if g == nil || s.now().NoLSM != "" {
+	if g == nil {
+		return nil, nil
+	}
+	if r := s.now(); r.NoLSM != "" {
+		// Its workload waits for this, and must not start under a policy that it can't be held to.
+		if r.kernelSupports(r.policy.Policy) == nil {
+			g.AcceptNoLSM()
+		}
 		return nil, nil
 	}
 	ctx, cancel := context.WithCancel(ctx)

@@ -30,17 +30,26 @@ func boot(names []string) (ports []*os.File, err error) {
 		if time.Now().After(deadline) {
 			return ports, errors.New("no virtio-serial ports: the kernel needs virtio_mmio and virtio_console, built in or in lib/modules/RELEASE beside its image")
 		}
-		devices, _ := os.ReadDir("/sys/class/virtio-ports")
-		for _, device := range devices {
-			name, _ := os.ReadFile(filepath.Join("/sys/class/virtio-ports", device.Name(), "name"))
-			if i := slices.Index(names, strings.TrimSpace(string(name))); i >= 0 && ports[i] == nil {
-				if ports[i], err = os.OpenFile("/dev/"+device.Name(), os.O_RDWR, 0); err != nil {
+		for name, device := range serialPorts() {
+			if i := slices.Index(names, name); i >= 0 && ports[i] == nil {
+				if ports[i], err = os.OpenFile(device, os.O_RDWR, 0); err != nil {
 					return ports, err
 				}
 			}
 		}
 	}
 	return ports, nil
+}
+
+// serialPorts returns the devices of the virtio-serial ports, by their names.
+func serialPorts() map[string]string {
+	ports := map[string]string{}
+	devices, _ := os.ReadDir("/sys/class/virtio-ports")
+	for _, device := range devices {
+		name, _ := os.ReadFile(filepath.Join("/sys/class/virtio-ports", device.Name(), "name"))
+		ports[strings.TrimSpace(string(name))] = "/dev/" + device.Name()
+	}
+	return ports
 }
 
 func loadModules() error {

@@ -23,7 +23,7 @@ func Run(args []string, console io.Writer) error {
 		mode = args[len(args)-1] // the kernel passes first any words that it doesn't know
 	}
 	if os.Getpid() != 1 || mode != wire.ModeVM && mode != wire.ModeProcess {
-		return errors.New("this is the init of a sandbox; use palisade run")
+		return errors.New("this is the init of a sandbox; use palisade run, or under another init: palisade-guest serve|wait|exec")
 	}
 	if err := ignoreSignals(); err != nil {
 		return err

@@ -27,7 +27,10 @@ var PortNames = [Streams]string{"palisade.control", "palisade.stdio", "palisade.
 // SensorPort names the port that carries SensorMessages and AgentMessages.
 const SensorPort = "palisade.sensor"
 
-// The one argument of palisade-guest.
+// SensorVsockPort is where a sensor that runs under another init listens for the same.
+const SensorVsockPort = 7254
+
+// The one argument of palisade-guest, as an init.
 const (
 	ModeVM      = "vm"
 	ModeProcess = "process"

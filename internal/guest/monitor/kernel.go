@@ -15,7 +15,7 @@ const (
 	maxTasks  = 16 << 10
 )
 
-// kernel is the running kernel. Its programs go with this process.
+// kernel is the running kernel. Unless they are pinned, its programs go with this process.
 type kernel struct {
 	enforcer *enforcer.Enforcer
 	sandbox  *enforcer.Sandbox
@@ -30,12 +30,24 @@ type kernel struct {
 // OpenKernel prepares to confine the tasks of a cgroup, other than this process,
 // and to keep them from the protected paths. It fails if this kernel can't.
 func OpenKernel(cgroup string, protected []string) (Kernel, error) {
-	e, err := enforcer.New(enforcer.Options{RingBytes: ringBytes, MaxTasks: maxTasks})
+	k, err := openKernel("")
 	if err != nil {
 		return nil, err
 	}
-	k := &kernel{enforcer: e, claims: newClaimer(), cgroup: cgroup, protected: protected}
-	if err = e.ProbeLSM(); err == nil {
+	k.cgroup, k.protected = cgroup, protected
+	return k, nil
+}
+
+// openKernel adopts what is pinned in pinDir, unless that is empty.
+func openKernel(pinDir string) (*kernel, error) {
+	e, err := enforcer.New(enforcer.Options{PinDir: pinDir, RingBytes: ringBytes, MaxTasks: maxTasks})
+	if err != nil {
+		return nil, err
+	}
+	k := &kernel{enforcer: e, claims: newClaimer()}
+	if adopted := e.Sandboxes(); len(adopted) > 0 {
+		k.sandbox = adopted[0]
+	} else if err = e.ProbeLSM(); err == nil {
 		k.sandbox, err = e.NewSandbox()
 	}
 	if err == nil {
@@ -70,7 +82,10 @@ func (k *kernel) Enforce(compiled table.Table, limit table.ProcessLimit) error {
 }
 
 func (k *kernel) Run(deliver func(*api.Event), commit func()) error {
-	return errors.Join(k.ring.Run(func(record sensor.Record) { deliver(record.Event) }, commit), k.claims.finish())
+	return errors.Join(k.ring.Run(func(record sensor.Record) {
+		record.Event.Sequence = record.Number
+		deliver(record.Event)
+	}, commit), k.claims.finish())
 }
 
 func (k *kernel) claimer() *claimer { return k.claims }

@@ -15,22 +15,10 @@ const maxErrorText = 4096
 
 // answer carries out a request, and replies unless more of it is to come.
 func (s *stream) answer(request *api.AgentMessage) {
-	reply := &api.SensorMessage_Reply{Request: request.Request}
-	var err error
-	switch part := request.GetEnforce(); {
-	case request.GetResolve() != nil:
-		reply.Paths, err = s.resolve(request.GetResolve().Paths)
-	case part == nil:
-		err = errors.New("this palisade-guest doesn't know the request")
-	case part.Processes == nil:
-		s.addPart(part)
+	reply, err := s.carryOut(request)
+	if reply == nil {
 		return
-	default:
-		s.addPart(part)
-		err = s.enforce(part.Processes)
 	}
-	reply.PolicyTag = s.tag
-
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	if request.GetEnforce() != nil && err == nil && s.opened {
@@ -45,6 +33,35 @@ func (s *stream) answer(request *api.AgentMessage) {
 		_ = s.queue(message) // it is small
 	}
 	s.flush()
+}
+
+// carryOut ignores a host that has been replaced, whose request could undo its successor's.
+func (s *stream) carryOut(request *api.AgentMessage) (reply *api.SensorMessage_Reply, err error) {
+	s.turn.Lock()
+	defer s.turn.Unlock()
+	if !s.isCurrent() {
+		return nil, nil
+	}
+	reply = &api.SensorMessage_Reply{Request: request.Request}
+	switch part := request.GetEnforce(); {
+	case request.GetWaive() != nil:
+		if s.options.LSM != nil && s.options.OnWaived != nil {
+			s.options.OnWaived()
+		}
+		return nil, nil
+	case request.GetResolve() != nil:
+		reply.Paths, err = s.resolve(request.GetResolve().Paths)
+	case part == nil:
+		err = errors.New("this palisade-guest doesn't know the request")
+	case part.Processes == nil:
+		s.addPart(part)
+		return nil, nil
+	default:
+		s.addPart(part)
+		err = s.enforce(part.Processes)
+	}
+	reply.PolicyTag = s.tag
+	return reply, err
 }
 
 func (s *stream) resolve(paths [][]byte) ([]*api.SensorMessage_ResolvedPath, error) {

@@ -26,10 +26,12 @@ type stream struct {
 	// table holds the parts of an Enforce so far. It belongs to the reader.
 	table table.Table
 
+	// wake says that there is a batch or a last status to send.
+	wake chan struct{}
+
 	writing sync.Mutex // guards what follows, and is held across writes
 	out     io.Writer
 	buffer  []byte
-	opened  bool
 	// sent is the offset of the last event written since Open.
 	sent uint64
 }
@@ -55,9 +57,11 @@ func (p patientPort) Read(data []byte) (int, error) {
 }
 
 // Serve speaks to the host until reading fails, which must make writing fail
-// too. Each Open starts afresh. Calls must not overlap.
+// too. Each Open starts afresh. Calls may overlap: the connection that had the
+// last Open is served, and the one before it is closed if it is an io.Closer.
 func (m *Monitor) Serve(connection io.ReadWriter) error {
-	s := &stream{Monitor: m, out: connection}
+	s := &stream{Monitor: m, out: connection, wake: make(chan struct{}, 1)}
+	defer s.retire()
 	quit := make(chan struct{})
 	var reporter sync.WaitGroup
 	reporter.Go(func() { s.report(quit) })
@@ -74,10 +78,33 @@ func (m *Monitor) Serve(connection io.ReadWriter) error {
 		case message.GetOpen() != nil:
 			s.open(message.GetOpen())
 		case message.GetAcknowledge() != nil:
-			m.acknowledge(message.GetAcknowledge().Offset)
+			s.acknowledge(message.GetAcknowledge().Offset)
 		default:
 			s.answer(message)
 		}
+	}
+}
+
+func (s *stream) isCurrent() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.current == s
+}
+
+func (s *stream) retire() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.current == s {
+		s.current = nil
+	}
+}
+
+func (s *stream) acknowledge(offset uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.current == s {
+		s.heard = table.Now()
+		s.release(offset)
 	}
 }
 
@@ -85,24 +112,46 @@ func (s *stream) open(open *api.AgentMessage_Open) {
 	s.table = nil
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	s.opened, s.sent = open.Version == wire.SensorVersion, 0
-	_ = s.queue(s.hello(open.Nonce)) // its parts are bounded
-	if s.opened {
-		s.acknowledge(open.After)
+	s.sent = 0
+	_ = s.queue(s.takeOver(open)) // its parts are bounded
+	if s.isCurrent() {
 		s.claims.renew()
 		_ = s.queue(s.status())
-		s.notify()
 	}
 	s.flush()
 }
 
+// takeOver makes this the stream that is served, if its host speaks this protocol, and returns the Hello.
+func (s *stream) takeOver(open *api.AgentMessage_Open) *api.SensorMessage {
+	s.turn.Lock()
+	defer s.turn.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if open.Version != wire.SensorVersion {
+		if s.current == s {
+			s.current = nil
+		}
+		return s.hello(open.Nonce)
+	}
+	if s.current != nil && s.current != s {
+		if older, ok := s.current.out.(io.Closer); ok {
+			_ = older.Close() // which ends its Serve
+		}
+	}
+	s.current = s
+	s.resume(open)
+	s.notify()
+	return s.hello(open.Nonce)
+}
+
+// hello needs turn and mu.
 func (m *Monitor) hello(nonce uint64) *api.SensorMessage {
 	var name unix.Utsname
 	_ = unix.Uname(&name) // fails only for a bad address
 	hello := &api.SensorMessage_Hello{
 		Version: wire.SensorVersion, Nonce: nonce, PolicyTag: m.tag, Users: map[uint32][]byte{},
 		KernelRelease: []byte(unix.ByteSliceToString(name.Release[:])),
-		ClockUnixNano: m.born.Add(time.Since(m.born)).UnixNano(),
+		ClockUnixNano: m.clock(), Session: m.session.ID, Service: m.options.Service,
 	}
 	for uid, name := range m.users {
 		hello.Users[uid] = []byte(name)
@@ -134,23 +183,30 @@ func (s *stream) report(quit <-chan struct{}) {
 func (s *stream) sendNews(beat bool) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	if !s.opened {
+	s.mu.Lock()
+	current, events, session, drained := s.current == s, beyond(s.pending, s.sent), s.session, s.drained
+	s.mu.Unlock()
+	if !current {
 		return
 	}
-	events, final := s.unsent(s.sent)
-	for _, event := range events {
-		// An event that can't be encoded is missed, which the final counts show.
-		_ = s.queue(&api.SensorMessage{Body: &api.SensorMessage_Event{Event: event}})
+	for i, event := range events {
+		message := &api.SensorMessage{Body: &api.SensorMessage_Event{Event: event}, Number: session.number(event)}
+		if i == 0 {
+			message.ClockUnixNano = s.clock()
+		}
+		_ = s.queue(message) // an event that can't be encoded is missed, which the numbers show
 	}
 	if len(events) > 0 {
 		s.sent = events[len(events)-1].Offset
 		_ = s.queue(&api.SensorMessage{Body: &api.SensorMessage_Batch_{Batch: &api.SensorMessage_Batch{Offset: s.sent}}})
 	}
 	s.queueClaims()
-	if beat || final {
+	if beat || drained {
 		_ = s.queue(s.status())
 	}
-	s.flush()
+	if s.flush() && drained {
+		s.markLeft()
+	}
 }
 
 // queue fails only if the message can't be encoded.
@@ -161,10 +217,12 @@ func (s *stream) queue(message *api.SensorMessage) (err error) {
 	return err
 }
 
-// flush drops its error: what a host has missed is sent again after its next Open.
-func (s *stream) flush() {
-	if len(s.buffer) > 0 {
-		_, _ = s.out.Write(s.buffer)
-		s.buffer = s.buffer[:0]
+// flush reports whether the write succeeded. What a host has missed is sent again after its next Open.
+func (s *stream) flush() bool {
+	if len(s.buffer) == 0 {
+		return true
 	}
+	_, err := s.out.Write(s.buffer)
+	s.buffer = s.buffer[:0]
+	return err == nil
 }

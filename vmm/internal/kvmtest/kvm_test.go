@@ -71,7 +71,7 @@ func TestKVMIsUsedWhereItWorks(t *testing.T) {
 	check(t, err)
 	compiled, err := policy.Compile(nil)
 	check(t, err)
-	guest := vmm.DialGuest(socket, vmm.GuestOptions{})
+	guest := vmm.DialGuest(table.GuestChannel{Kind: table.Serial, Path: socket}, vmm.GuestOptions{})
 	defer guest.Close()
 	check(t, guest.Enforce(t.Context(), compiled, table.ProcessLimit{}))
 	check(t, s.Start(vmm.Command{Argv: []string{"sh", "-c", "ping -c1 192.0.2.1 && ping -c1 2001:db8::1 && echo reached > file && " + countDevices + " >> file"}}))
