@@ -1,7 +1,6 @@
 package fleet
 
 import (
-	"os"
 	"os/exec"
 	"path/filepath"
 	"testing"

@@ -98,7 +98,7 @@ func (s *sandbox) status() *api.SandboxStatus {
 func (s *sandbox) linkSpecs() (specs []*api.LinkSpec) {
 	r := s.now()
 	var inForce []table.LinkAddresses
-	if slices.ContainsFunc(r.Links, func(l link) bool { return l.Place.Unknown != table.Unknown{} }) {
+	if slices.ContainsFunc(r.Links, func(l link) bool { return l.Place.Kind != "veth" }) {
 		inForce, _ = s.kernel.LinkAddresses() // the sandbox may have just ended
 	}
 	for _, l := range r.Links {

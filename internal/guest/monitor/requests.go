@@ -21,7 +21,7 @@ func (s *stream) answer(request *api.AgentMessage) {
 	}
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	if request.GetEnforce() != nil && err == nil && s.opened {
+	if request.GetEnforce() != nil && err == nil {
 		_ = s.queue(s.status()) // so that the host knows by the reply whether flows are claimed
 	}
 	message := &api.SensorMessage{Body: &api.SensorMessage_Reply_{Reply: reply}}
