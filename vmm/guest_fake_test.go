@@ -49,7 +49,7 @@ func (k *fakeKernel) Run(deliver func(*api.Event), commit func()) error {
 			return errors.New("the ring \x1bbroke")
 		}
 		for range size {
-			deliver(&api.Event{Offset: k.generated.Add(1), Body: &api.Event_File{File: &api.File{Path: []byte("/some\x00file")}}})
+			deliver(&api.Event{Offset: k.generated.Add(1), Sequence: k.generated.Load(), Body: &api.Event_File{File: &api.File{Path: []byte("/some\x00file")}}})
 		}
 		commit()
 		k.freed.Store(k.generated.Load())

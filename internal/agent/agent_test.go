@@ -74,7 +74,7 @@ func TestTapsWithoutAVMAreNoticed(t *testing.T) {
 	tap.Place.Kind, veth.Place.Kind = "tuntap", "veth"
 	for r, want := range map[*record]bool{
 		{Boundary: "process", Links: []link{tap}}:         true,
-		{VM: &machine{}, Links: []link{tap}}:         false,
+		{VM: &machine{}, Links: []link{tap}}:              false,
 		{Boundary: "container", Links: []link{tap, veth}}: false,
 		{Boundary: "process"}:                             false,
 	} {
