@@ -85,6 +85,22 @@ func (e *Enforcer) openRing() error {
 	return err
 }
 
+// Preload loads all the programs that this kernel can have, which is otherwise left to the first sandbox that needs each.
+func (e *Enforcer) Preload() error {
+	n, err := e.openNetwork()
+	if err != nil {
+		return err
+	}
+	var steps []func() error
+	for _, object := range networkObjects {
+		steps = append(steps, func() error { _, err := n.programs(object); return err })
+	}
+	if e.ProbeLSM() == nil {
+		steps = append(steps, func() error { _, err := e.loadTasks(); return err })
+	}
+	return together(steps...)
+}
+
 // Upgraded reports whether the pinned programs were another build's, and have been replaced.
 func (e *Enforcer) Upgraded() bool { return e.upgraded.Load() }
 

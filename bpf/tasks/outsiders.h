@@ -77,13 +77,17 @@ int socket_bind(__u64 *ctx)
 {
 	struct member *member = current_member();
 	struct sock *socket = arg(struct socket *, 0)->sk;
+	__u64 address;
 	__u16 family = 0;
 	__u32 *binder;
 	int refused;
 
-	if (member && (refused = use_address(arg(struct socket *, 0), nullable_arg(ctx, 1), ctx[2])))
+	if (!member)
+		return 0;
+	address = nullable_arg(ctx, 1);
+	if ((refused = use_address(arg(struct socket *, 0), address, ctx[2])))
 		return refused;
-	if (!member || !socket || bpf_probe_read_kernel(&family, sizeof(family), (void *)ctx[1]) || family != AF_UNIX)
+	if (!socket || bpf_probe_read_kernel(&family, sizeof(family), (void *)address) || family != AF_UNIX)
 		return 0;
 	binder = bpf_sk_storage_get(&binders, socket, NULL, BPF_SK_STORAGE_GET_F_CREATE);
 	if (!binder)

@@ -122,19 +122,25 @@ static __always_inline struct net_device *link_at(__u64 place)
 // Steps to the next link, and reports whether that ends the search.
 __noinline int next_link(struct link_search *search)
 {
-	__u64 name[2] = {};
+	__u64 name[2] = {}, place;
 
 	if (!search)
 		return true;
-	search->place = (__u64)BPF_CORE_READ((struct list_head *)search->place, next) ?: search->head;
-	bpf_core_read_str(name, sizeof(name), &link_at(search->place)->name);
+	// A field of search that was named inside these macros would be looked for in the kernel's types.
+	place = search->place;
+	place = search->place = (__u64)BPF_CORE_READ((struct list_head *)place, next) ?: search->head;
+	bpf_core_read_str(name, sizeof(name), &link_at(place)->name);
 	return search->place == search->head ||
 	       (name[0] == ((__u64 *)search->name)[0] && name[1] == ((__u64 *)search->name)[1]);
 }
 
 static long link_step(__u32 step, struct link_search *search)
 {
-	return next_link(search) ? 1 : 0;
+	int found = next_link(search);
+
+	// The compiler knows that this is 0 or 1, and the verifier doesn't.
+	barrier_var(found);
+	return found & 1;
 }
 
 // Notes whether a VMM's ioctl sets up a tap: one that is still down, or any tap's MTU. The capability check that comes

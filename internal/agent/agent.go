@@ -118,7 +118,11 @@ func Open(options Options) (_ *Agent, err error) {
 	}
 	a.background.Go(a.repair)
 	a.background.Go(a.upkeep)
-	if !options.Private && !options.unloading {
+	if !options.Private && !options.unloading && len(a.config.Discover) > 0 {
+		// A discovered VM runs unguarded for as long as its programs take to load.
+		if err := a.enforcer.Preload(); err != nil {
+			a.complain("discovery", err)
+		}
 		a.background.Go(a.discover)
 	}
 	return a, nil

@@ -52,7 +52,7 @@ func (a *Agent) discover() {
 		kinds = append(kinds, vmm.Kind(name))
 	}
 	var candidates atomic.Int32
-	for len(kinds) > 0 && a.life.Err() == nil {
+	for a.life.Err() == nil {
 		err := vmm.Discover(a.life, kinds, func(pid int) {
 			if candidates.Add(1) > maxCandidates {
 				candidates.Add(-1)
