@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -49,8 +50,17 @@ func (vm *VM) awaitGuest(t *testing.T) {
 		if vm.gone() {
 			t.Fatal("the VMM has ended")
 		}
+		go vm.nudge(p)
 		return p
 	}, relay)
+}
+
+// nudge sends the shell empty lines for as long as the relay runs. Under nested
+// emulation a guest can miss its serial port's interrupt, and then waits for the next.
+func (vm *VM) nudge(relay *daemon.Process) {
+	for ; !relay.Exited(); time.Sleep(time.Second) {
+		_, _ = vm.console.WriteString("\n") // the test may have closed it
+	}
 }
 
 // confined returns a command line that runs a program in the guest's confined cgroup.

@@ -42,6 +42,7 @@ func (r *Rig) Discovered(t *testing.T) {
 		r.step(t, "HotPluggedTap", vm.testHotPluggedTap)
 		r.step(t, "Escape", vm.testEscape)
 		r.step(t, "Silence", vm.testSilence)
+		r.step(t, "SensorReturns", vm.testSensorReturns)
 		r.step(t, "Stop", vm.testStop)
 	})
 }
@@ -186,11 +187,25 @@ func (vm *VM) testEscape(t *testing.T) {
 }
 
 func (vm *VM) testSilence(t *testing.T) {
-	vm.checkRefused(t, "kill -STOP $(cat /run/sensor.pid) && "+fetch(deniedAddress), vm.rig.denied)
+	vm.Denied(confined("kill -9 $(cat /run/sensor.pid)"))
+	vm.checkRefused(t, "touch /run/stay-down && kill -9 $(cat /run/sensor.pid) && "+fetch(deniedAddress), vm.rig.denied)
+	vm.Denied(confined("tail " + guestSecret))
 	vm.awaitFinding(t, api.FindingKind_FINDING_KIND_GUEST_SILENT)
 	vm.awaitStatus(t, "its isolation", (*api.SandboxStatus).GetIsolated)
 	vm.checkRefused(t, fetch(allowedAddress), vm.rig.allowed)
 	vm.awaitEvent(t, "the refusal", func(e *api.Event) bool { return e.GetVerdict().GetReason() == api.Reason_REASON_ISOLATED })
+	vm.checkFindings(t, api.FindingKind_FINDING_KIND_GUEST_SILENT, api.FindingKind_FINDING_KIND_VMM_ESCAPE)
+}
+
+// testSensorReturns checks that a new sensor delivers what happened while there was none.
+func (vm *VM) testSensorReturns(t *testing.T) {
+	vm.Must("rm /run/stay-down")
+	vm.awaitEvent(t, "the denial", func(e *api.Event) bool {
+		return deniesFile(api.Source_SOURCE_GUEST, guestSecret)(e) && string(e.GetProcess().GetName()) == "tail"
+	})
+	vm.checkRefused(t, fetch(allowedAddress), vm.rig.allowed)
+	vm.rig.Do("release", vm.id)
+	vm.checkReaches(t, confined(fetch(allowedAddress)))
 	vm.checkFindings(t, api.FindingKind_FINDING_KIND_GUEST_SILENT, api.FindingKind_FINDING_KIND_VMM_ESCAPE)
 }
 

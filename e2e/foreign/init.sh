@@ -17,8 +17,12 @@ ip address add "${address:?}/30" dev eth0
 ip link set eth0 up
 ip route add default via "${gateway:?}"
 
-palisade-guest serve --cgroup /workload --ready-file /run/ready >/run/sensor.log 2>&1 &
-echo $! >/run/sensor.pid
+while :; do
+	palisade-guest serve --cgroup /workload >>/run/sensor.log 2>&1 &
+	echo $! >/run/sensor.pid
+	wait
+	while [ -e /run/stay-down ]; do sleep 1; done
+done &
 
 stty -echo -onlcr
 echo "the guest is up"

@@ -156,7 +156,7 @@ func (vm *VM) memoryMiB() int {
 
 func (vm *VM) kernelArguments() string {
 	return strings.Join([]string{
-		"console=ttyS0 earlyprintk=serial lsm=landlock,yama,bpf ipv6.disable=1",
+		"console=ttyS0 loglevel=2 lsm=landlock,yama,bpf ipv6.disable=1",
 		// An emulated host is slow, and keeps poor time.
 		"mitigations=off cryptomgr.notests nowatchdog no_timer_check tsc=reliable i8042.noaux i8042.nokbd",
 		fmt.Sprintf("address=%s gateway=%s", vm.tap.guest, vm.tap.gateway),

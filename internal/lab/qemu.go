@@ -41,7 +41,9 @@ func (h *host) qemu(ctx context.Context, plan boot.Plan) *exec.Cmd {
 	} else {
 		cpus := "2"
 		if h.oneCPU {
-			cpus = "1"
+			// QEMU 7.2 can miss an interrupt that comes as a nested guest is entered or left. Only the
+			// next one makes up for that, so the timer must tick without being set again.
+			cpus, kernelArgs = "1", append(kernelArgs, "nohz=off", "highres=off")
 		}
 		// These features and the mitigations only slow an emulator down.
 		args = append(args, "-cpu", "max,la57=off,erms=off", "-smp", cpus)
