@@ -194,6 +194,19 @@ func (i *inventory) latest() []vmm.Device {
 	return i.devices
 }
 
+// name says which is the first device in d's group, as the kernel knows only the group. d may be nil.
+func (i *inventory) name(d *api.PciDevice) {
+	if d == nil {
+		return
+	}
+	for _, known := range i.latest() {
+		if known.Group == d.GetGroup() {
+			d.Address, d.Id = known.Address, known.ID
+			return
+		}
+	}
+}
+
 // claimDevices makes the sandbox the owner of devices that it holds.
 func (s *sandbox) claimDevices(devices []*api.PciDevice) error {
 	for _, group := range groupsOf(devices) {

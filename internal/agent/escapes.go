@@ -47,6 +47,7 @@ func (e *escapes) finding(event *api.Event) *api.Event {
 
 // takeRecord passes on an event from the host's ring.
 func (s *sandbox) takeRecord(event *api.Event) {
+	s.agent.inventory.name(event.GetDevice().GetDevice())
 	var finding *api.Event
 	// The denial that a stop puts on forks is no escape.
 	if r := s.now(); r.VM != nil && r.Stopped == "" {

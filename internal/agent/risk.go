@@ -20,7 +20,7 @@ func (r *record) riskShortfall(p *policies.Policy) (shortfall, remedy string) {
 	shortfall = fmt.Sprintf("policy %s has risk %s, and the boundary (%s) serves only %s", p.Name(), p.Risk(), r.Boundary, strings.Join(served, " and "))
 	for _, d := range r.Devices {
 		if problems := d.GetProblems(); len(problems) > 0 && r.VM != nil {
-			return shortfall, fmt.Sprintf("device %s is not safe: %s; put that right", d.GetAddress(), problems[0])
+			return shortfall, fmt.Sprintf("device %s is not safe: %s", d.GetAddress(), problems[0])
 		}
 	}
 	switch {
