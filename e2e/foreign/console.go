@@ -37,7 +37,7 @@ func (vm *VM) awaitGuest(t *testing.T) {
 	t.Helper()
 	relay := exec.Command("sh", "-c", "cat <&3 & exec cat >&3")
 	relay.ExtraFiles = []*os.File{vm.console}
-	vm.Shell = vm.rig.Host.Shell(func(cmd *exec.Cmd) *daemon.Process {
+	vm.Shell = vm.rig.Shell(func(cmd *exec.Cmd) *daemon.Process {
 		p := vm.rig.Start(cmd)
 		t.Cleanup(func() {
 			if t.Failed() && vm.Shell == nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"slices"
@@ -196,7 +197,9 @@ func netlink(t *testing.T, kind, flags uint16, body string) actor.Action {
 
 func TestVMMMakesNoConnection(t *testing.T) {
 	must(t, exec.Command("/sbin/modprobe", "tun").Run())
-	server := listen(t, "tcp", "127.0.0.1:0").(*net.TCPListener)
+	server, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	must(t, err)
+	defer server.Close()
 	listen(t, "unix", "@palisade-test")
 	console, err := server.File()
 	must(t, err)
@@ -205,7 +208,7 @@ func TestVMMMakesNoConnection(t *testing.T) {
 	cmd.ExtraFiles = []*os.File{console}
 	v := confineVMM(t, cmd, table.VMMFiles{})
 
-	port := binary.BigEndian.AppendUint16(nil, uint16(server.Addr().(*net.TCPAddr).Port))
+	port := binary.BigEndian.AppendUint16(nil, netip.MustParseAddrPort(server.Addr().String()).Port())
 	address, size := actor.S("\x02\x00"+string(port)+"\x7f\x00\x00\x01"+string(make([]byte, 8))), actor.N(unix.SizeofSockaddrInet4)
 	tcp, udp := actor.Socket(unix.AF_INET, unix.SOCK_STREAM, 0), actor.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
 	local := actor.Socket(unix.AF_UNIX, unix.SOCK_STREAM, 0)
