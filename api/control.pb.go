@@ -295,7 +295,7 @@ type AttachRequest struct {
 	// The way to a VM's guest sensor, which enforces files, exec and syscalls: the socket of
 	// a virtio-serial port or a hybrid vsock, or vsock:CID. By default the VMM is asked.
 	Guest string `protobuf:"bytes,9,opt,name=guest,proto3" json:"guest,omitempty"`
-	// How long to wait for the guest; 3 minutes by default.
+	// How long to wait for the guest; 3 minutes by default. With 0, it takes the policy when it answers.
 	Wait                 *durationpb.Duration `protobuf:"bytes,10,opt,name=wait,proto3" json:"wait,omitempty"`
 	AcceptWeakerBoundary bool                 `protobuf:"varint,11,opt,name=accept_weaker_boundary,json=acceptWeakerBoundary,proto3" json:"accept_weaker_boundary,omitempty"`
 	// Set by palisade run.

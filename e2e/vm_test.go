@@ -155,7 +155,10 @@ func TestUnreportedTrafficAndALostGuestAreFindings(t *testing.T) {
 	t.Parallel()
 	rig := harness.New(t)
 	run := rig.Start(smuggler(t, rig))
-	run.Await("never reported")
+	run.Until("the finding", func() bool {
+		events, _ := os.ReadFile(run.EventsFile) // it may not be there yet
+		return strings.Contains(string(events), "never reported")
+	})
 	harness.Must(t, syscall.Kill(vmmOf(rig, run), syscall.SIGKILL))
 	result := run.Wait().Bracketed(125)
 	result.Event("finding.guest_stream", "")

@@ -30,9 +30,9 @@ type GuestOptions struct {
 	Instance string
 	// Since is when the sandbox began, and by default the time of DialGuest.
 	Since time.Time
-	// Valid, if set, says whether the channel still leads to the same VM. It is
-	// asked before each dial and after each connect, as a CID or a path can be reused.
-	Valid func() bool
+	// Machine, if set, is the only VMM that the channel may lead to. Another can get
+	// its CID once it has ended, and it can put a link to another's socket at its path.
+	Machine *Machine
 	// After is the Offset of the last event that the caller has. The guest sends those beyond it.
 	After uint64
 	// Session is the one that After belongs to, and LastNumber the highest Sequence
@@ -135,8 +135,8 @@ func (g *Guest) keepConnected(ctx context.Context) {
 	reached := false
 	for delay := firstRedial; ; delay = min(2*delay, lastRedial) {
 		socket, err := g.dial(ctx)
-		// Where Valid vouches for the VM, a missing socket is one that a reboot makes anew.
-		gone := errors.Is(err, errVMGone) || reached && g.options.Valid == nil && nobodyListens(err)
+		// While a Machine lives, a missing socket is one that a reboot makes anew.
+		gone := errors.Is(err, errVMGone) || reached && g.options.Machine == nil && nobodyListens(err)
 		if reached = reached || err == nil || errors.Is(err, errNoSensor); err == nil {
 			g.update(func(s *guestState) { s.gone, s.trouble = false, nil })
 			began := time.Now()

@@ -30,11 +30,11 @@ var (
 
 // dial returns a connection on which the next byte written reaches the sensor.
 func (g *Guest) dial(ctx context.Context) (net.Conn, error) {
-	valid := func() bool { return g.options.Valid == nil || g.options.Valid() }
+	valid := func() bool { return g.options.Machine == nil || !g.options.Machine.Ended() }
 	if !valid() {
 		return nil, errVMGone
 	}
-	socket, err := dialChannel(ctx, g.channel)
+	socket, err := dialChannel(ctx, g.channel, g.options.Machine)
 	if err == nil && !valid() {
 		_ = socket.Close() // nothing of the sandbox's has been written
 		return nil, errVMGone
@@ -42,7 +42,7 @@ func (g *Guest) dial(ctx context.Context) (net.Conn, error) {
 	return socket, err
 }
 
-func dialChannel(ctx context.Context, channel table.GuestChannel) (net.Conn, error) {
+func dialChannel(ctx context.Context, channel table.GuestChannel, owner *Machine) (net.Conn, error) {
 	switch channel.Kind {
 	case table.Vsock:
 		return dialVsock(channel.CID)
@@ -50,7 +50,7 @@ func dialChannel(ctx context.Context, channel table.GuestChannel) (net.Conn, err
 	default:
 		return nil, fmt.Errorf("%w: its kind is %q", errBadChannel, channel.Kind)
 	}
-	socket, err := dial(ctx, channel.RootPID, channel.Path)
+	socket, err := dial(ctx, channel, owner)
 	if err != nil || channel.Kind == table.Serial {
 		return socket, err
 	}

@@ -69,7 +69,7 @@ func (g *Guest) greet(in *wire.Scanner, c *guestConnection, nonce uint64) error 
 		g.options.OnHello(theirs)
 	}
 	g.update(func(s *guestState) {
-		s.connection, s.info, s.greeted, s.heard, s.trouble = c, info, greeted, greeted, nil
+		s.connection, s.info, s.greeted, s.trouble = c, info, greeted, nil
 		s.final, s.left = s.final && !renewed, false
 		if s.waived {
 			c.waive()

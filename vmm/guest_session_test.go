@@ -131,17 +131,6 @@ func TestCloneLeavesItsOriginalsEventsBehind(t *testing.T) {
 	until(t, func() bool { return generated.Load() == 1 })
 }
 
-func TestChannelOfAnEndedVMIsNotDialled(t *testing.T) {
-	t.Parallel()
-	vm := newHybridVM(t)
-	vm.boot(t, monitor.Options{})
-	g, _ := vm.dial(t, GuestOptions{Valid: func() bool { return false }})
-	_, err := g.Await(patient(t))
-	if wantError(t, err, "has gone"); vm.peer.Load() != nil {
-		t.Error("it connected")
-	}
-}
-
 func TestWorkloadWithoutLSMWaitsForTheHost(t *testing.T) {
 	t.Parallel()
 	vm, waived := newHybridVM(t), new(atomic.Bool)

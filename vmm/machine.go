@@ -96,20 +96,35 @@ type Machine struct {
 func Open(pid int) (*Machine, error) {
 	// The arguments are read after the program, so that they aren't those from before an exec.
 	process, err := proc.Find(pid)
-	m := &Machine{kind: KindOf(pid), process: process, turn: make(chan struct{}, 1)}
-	var args []string
+	m := &Machine{kind: KindOf(pid), process: process}
 	if err == nil {
-		err = m.look(func(v proc.View) (err error) {
-			if m.kind == "" {
-				return ErrNotVMM
-			}
-			args, err = v.Args()
-			return err
-		})
+		err = m.adapt()
 	}
 	if err != nil {
 		return nil, fmt.Errorf("process %d: %w", pid, err)
 	}
+	return m, nil
+}
+
+// Reopen returns a VMM that Open returned before, whatever has become of its program's
+// name and its arguments. If it has ended, so has the Machine. A PID of 0 gives such a one.
+func Reopen(pid int, kind Kind) *Machine {
+	process, _ := proc.Find(pid) // no process then matches it
+	m := &Machine{kind: kind, process: process}
+	_ = m.adapt() // it then has no API
+	return m
+}
+
+func (m *Machine) adapt() error {
+	var args []string
+	err := m.look(func(v proc.View) (err error) {
+		if m.kind == "" {
+			return ErrNotVMM
+		}
+		args, err = v.Args()
+		return err
+	})
+	m.turn = make(chan struct{}, 1)
 	switch m.kind {
 	case Firecracker:
 		m.adapter = firecracker.New(args)
@@ -118,8 +133,11 @@ func Open(pid int) (*Machine, error) {
 	case QEMU:
 		m.adapter = qemuctl.New(args)
 	}
-	return m, nil
+	return err
 }
+
+// Ended reports whether its process has.
+func (m *Machine) Ended() bool { return m.process.Ended() }
 
 // Kind says which VMM it is.
 func (m *Machine) Kind() Kind { return m.kind }

@@ -37,6 +37,8 @@ type Description struct {
 	Guest table.GuestChannel
 	// Files are those that its configuration names, and those that it has open.
 	Files table.VMMFiles
+	// Unasked is set if the command line stood in for the VMM's API.
+	Unasked bool
 }
 
 // Describe asks the VMM for its configuration. If it has no API, or is stopped
@@ -52,12 +54,14 @@ func (m *Machine) Describe(ctx context.Context) (d Description, err error) {
 		if !v.Halted() {
 			config, err = m.adapter.Config(ctx, v, root)
 		}
-		if errors.Is(err, ErrNoAPI) {
+		unasked := errors.Is(err, ErrNoAPI)
+		if unasked {
 			config = m.adapter.StartingConfig(v, root)
 		} else if err != nil {
 			return err
 		}
 		d, err = describeConfig(v, root, config)
+		d.Unasked = unasked
 		return err
 	})
 	return d, err

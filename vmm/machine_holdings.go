@@ -26,6 +26,15 @@ type Holdings struct {
 	UnknownDevice bool
 }
 
+// TapNames returns the names that the taps have in their network namespaces.
+func (h Holdings) TapNames() (names []string) {
+	for _, key := range h.Taps {
+		name, _, _ := strings.Cut(key, " ")
+		names = append(names, name)
+	}
+	return names
+}
+
 // Holdings looks at the VMM's descriptors. It asks the VMM nothing, and waits for no other call.
 func (m *Machine) Holdings() (h Holdings, err error) {
 	err = m.look(func(v proc.View) error {

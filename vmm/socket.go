@@ -9,6 +9,9 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/palisade-sandbox/palisade/internal/table"
+	"github.com/palisade-sandbox/palisade/vmm/internal/proc"
 )
 
 // A socket's address holds 107 bytes, so both ends name it through a descriptor.
@@ -62,15 +65,28 @@ func locateSocket(rootPID int, path string) (*os.File, error) {
 	return os.NewFile(uintptr(fd), path), nil
 }
 
-func dial(ctx context.Context, rootPID int, path string) (net.Conn, error) {
-	file, err := locateSocket(rootPID, path)
+// dial connects to a channel's socket. With an owner, it connects to none but that VMM's own.
+func dial(ctx context.Context, channel table.GuestChannel, owner *Machine) (net.Conn, error) {
+	file, err := locateSocket(channel.RootPID, channel.Path)
 	if err != nil {
 		return nil, err
 	}
 	defer closeFiles(file)
+	if owner != nil {
+		err := owner.look(func(v proc.View) error {
+			own, err := v.ListensAt(file)
+			if err == nil && !own {
+				err = fmt.Errorf("its VMM doesn't listen at %q", channel.Path)
+			}
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
 	connection, err := new(net.Dialer).DialContext(ctx, "unix", fmt.Sprintf("/proc/self/fd/%d", file.Fd()))
 	if cause, ok := errors.AsType[*os.SyscallError](err); ok {
-		return nil, &os.PathError{Op: "connect to", Path: path, Err: cause.Err}
+		return nil, &os.PathError{Op: "connect to", Path: channel.Path, Err: cause.Err}
 	}
 	return connection, err
 }

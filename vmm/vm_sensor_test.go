@@ -55,7 +55,7 @@ func (a *agents) crash(t *testing.T) {
 	}
 	doomed.cancel()
 
-	socket, err := dial(t.Context(), 0, a.socket)
+	socket, err := dial(t.Context(), serial(a.socket), nil)
 	check(t, err)
 	open := &api.AgentMessage_Open{Version: wire.SensorVersion, After: a.lastOffset()}
 	stream, err := wire.AppendDelimited(nil, &api.AgentMessage{Body: &api.AgentMessage_Open_{Open: open}}, wire.MaxAgentMessage)

@@ -65,7 +65,7 @@ VMM. To leave no window, attach a VM that is paused or not yet booted, with --st
 	flags.BoolVar(&given.start, "start", false, "boot or resume the VM once the host's rules hold")
 	addOnceFlag(cmd, &given.resume, "resume", "start a VM restored from a snapshot, and carry on the budgets in `FILE`, which inspect -o json wrote")
 	flags.StringArrayVar(&given.vmmPaths, "vmm-path", nil, "let the VMM open the file or directory `PATH` too; repeatable")
-	flags.DurationVar(&given.wait, "wait", 0, "wait this `DURATION` for the guest (default 3m)")
+	flags.DurationVar(&given.wait, "wait", 0, "wait this `DURATION` for the guest, or with 0 not at all (default 3m)")
 	flags.StringArrayVar(&given.dns, "dns", nil, "let it use the resolver at `ADDR`; repeatable (default: the agent's)")
 	flags.StringArrayVar(&given.labels, "label", nil, "put the label `K=V` on the sandbox and its events; repeatable")
 	flags.BoolVar(&given.acceptWeakerBoundary, "accept-weaker-boundary", false, "attach even if the boundary doesn't serve the policy's risk")
@@ -104,8 +104,8 @@ func (f *attachFlags) request(waits bool) (request *api.AttachRequest, err error
 		return nil, errors.New("give either --pid or --cgroup")
 	case len(f.links) != 1 && (f.mac != "" || len(f.addresses)+len(f.gateways) > 0):
 		return nil, errors.New("--mac, --address and --gateway describe one link; give exactly one --link")
-	case waits && f.wait <= 0:
-		return nil, errors.New("--wait must be positive")
+	case waits && f.wait < 0:
+		return nil, errors.New("--wait must not be negative")
 	}
 	request = &api.AttachRequest{Id: f.id, Cgroup: f.cgroup, Netns: f.netns, Guest: f.guest, Dns: f.dns, AcceptWeakerBoundary: f.acceptWeakerBoundary}
 	request.Start, request.VmmPaths = f.start, f.vmmPaths

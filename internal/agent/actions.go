@@ -104,6 +104,7 @@ func verb(action api.ChangeKind) string {
 func (s *sandbox) obey(action api.ChangeKind, selector *api.Selector, why motive) error {
 	if action == api.ChangeKind_CHANGE_KIND_STOP {
 		s.abort(errStopped)
+		s.stopAsked(errors.New("it is being stopped"))
 	}
 	err := s.locked(func() error {
 		if action == api.ChangeKind_CHANGE_KIND_RELEASE {
@@ -127,11 +128,12 @@ func (s *sandbox) obey(action api.ChangeKind, selector *api.Selector, why motive
 // act stops, freezes or isolates the sandbox. It does so even if the record can't
 // be stored, and if it fails, the watch tries again.
 func (s *sandbox) act(action api.ChangeKind, why motive) error {
-	if r := s.now(); action == api.ChangeKind_CHANGE_KIND_ISOLATE && r.NoLink != "" {
-		return fmt.Errorf("it has no link to cut: %s; freeze or stop it", r.NoLink)
+	if r := s.now(); action == api.ChangeKind_CHANGE_KIND_ISOLATE && r.beyondIsolation() != "" {
+		return fmt.Errorf("it has no link to cut: %s; freeze or stop it", r.beyondIsolation())
 	}
 	stored := s.store(func(r *record) {
 		r.because(action, why, "")
+		r.Halted = false
 		switch action {
 		case api.ChangeKind_CHANGE_KIND_STOP:
 			r.Stopped = cmp.Or(r.Stopped, why.reason, "no reason was given")
@@ -183,7 +185,7 @@ func (s *sandbox) release(why motive, named bool) error {
 	_, err := s.change(func(r *record) {
 		r.because(api.ChangeKind_CHANGE_KIND_RELEASE, why, strings.Join(kept, "; "))
 		r.setFrozen(frozen)
-		r.Isolated, r.HoldsMet = isolated, serials(holds)
+		r.Isolated, r.HoldsMet, r.Halted = isolated, serials(holds), false
 	})
 	if err = cmp.Or(err, s.restrain()); err != nil {
 		return err

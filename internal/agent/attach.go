@@ -230,7 +230,7 @@ func (s *sandbox) undoAttach(cause error) (err error) {
 		s.trackMembers()
 		err = s.kill()
 		s.cutShort = new(err)
-	case s.started:
+	case s.now().StartedVM:
 		err = s.unstartVM()
 	default:
 		err = s.kernel.RestoreLinks()

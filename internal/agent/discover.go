@@ -79,7 +79,7 @@ func (a *Agent) pursue(pid int) {
 	for born, pause := time.Now(), time.Duration(0); sleep(a.life, pause); {
 		pause = min(max(firstLook, time.Since(born)/20), lastLook)
 		s, err := a.capture(m)
-		if _, gone := m.Holdings(); errors.Is(gone, vmm.ErrGone) || errors.Is(err, errLeftAlone) || a.life.Err() != nil {
+		if m.Ended() || errors.Is(err, errLeftAlone) || a.life.Err() != nil {
 			return
 		}
 		if err == nil {
@@ -106,8 +106,9 @@ var errLeftAlone = errors.New("it is not for this agent to guard")
 
 // capture returns the sandbox that has the VMM, after making one if its VM is ready.
 func (a *Agent) capture(m *vmm.Machine) (s *sandbox, err error) {
-	if s = a.sandboxes.withProcess(m.PID()); s != nil {
-		return s, nil
+	around := a.sandboxes.withProcess(m.PID())
+	if around != nil && (around.machine == nil || around.machine.PID() == m.PID()) {
+		return around, nil
 	}
 	origin, err := workload.OriginOf(m.PID())
 	if err != nil {
@@ -120,6 +121,9 @@ func (a *Agent) capture(m *vmm.Machine) (s *sandbox, err error) {
 	// Only QEMU has its whole configuration before its VM starts.
 	if state, err := m.State(ctx); err != nil || state == vmm.Unconfigured || state == vmm.Created && m.Kind() != vmm.QEMU {
 		return nil, err
+	}
+	if around != nil {
+		return nil, fmt.Errorf("it is among the processes of sandbox %s, which has another VMM", around.now().ID)
 	}
 	described, err := m.Describe(ctx)
 	if err != nil {
@@ -164,7 +168,7 @@ func labelText(text string) string {
 
 // yields reports whether the sandbox makes way for an orchestrator that attaches the same VM.
 func (r *record) yields() bool {
-	return r.Discovered && r.Stopped == "" && (!r.Frozen && !r.Isolated || r.Refused != "")
+	return r.Discovered && r.Stopped == "" && !r.Isolated && (!r.Frozen || r.Halted)
 }
 
 // handOver ends a discovered sandbox. Its links stay closed, and its guest's policy in force, until the next has them.
@@ -197,5 +201,5 @@ func (s *sandbox) admitDiscovered(problem error) error {
 	cause := "its policy can't be chosen: " + problem.Error()
 	s.report.finding(api.FindingKind_FINDING_KIND_POLICY_REJECTED, cause)
 	s.warn(cause)
-	return errors.Join(s.halt(cause), s.store(func(r *record) { r.Refused = cause }))
+	return s.refuse(cause)
 }

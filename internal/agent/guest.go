@@ -56,9 +56,13 @@ func (r *record) guestRules() guestRules {
 func (s *sandbox) dialGuest() *guest {
 	stream := s.report.stream
 	g := &guest{turn: make(chan struct{}, 1), greeted: make(chan struct{}, 1)}
+	owner := s.machine
+	if s.now().Launch != nil {
+		owner = nil // the socket is in a directory of the launcher's
+	}
 	session, lastNumber := stream.GuestSession()
 	g.Guest = vmm.DialGuest(s.now().Guest, vmm.GuestOptions{
-		Instance: s.now().Instance, Valid: s.channelCheck(),
+		Instance: s.now().Instance, Machine: owner,
 		After: stream.GuestOffset(), Session: session, LastNumber: lastNumber,
 		OnClock: func(clock time.Time) { stream.SyncGuestClock(clock.UnixNano()) },
 		OnHello: func(info vmm.GuestInfo) {
@@ -91,20 +95,6 @@ func (s *sandbox) dialGuest() *guest {
 	})
 	s.guest.Store(g)
 	return g
-}
-
-// channelCheck tells whether the guest's channel is still its VM's: another can get its CID or path once it has ended.
-func (s *sandbox) channelCheck() func() bool {
-	if s.now().Launch != nil {
-		return nil // the socket is in the sandbox's own directory
-	}
-	return func() bool {
-		if s.machine == nil {
-			return false
-		}
-		_, err := s.machine.Holdings()
-		return !errors.Is(err, vmm.ErrGone)
-	}
 }
 
 // confineGuest waits for the guest's sensor, and has it enforce the policy.

@@ -16,8 +16,12 @@ import (
 	"github.com/palisade-sandbox/palisade/vmm"
 )
 
-// vmmPatience is how long a VMM gets to answer where something urgent waits for it.
-const vmmPatience = 2 * time.Second
+const (
+	// vmmPatience is how long a VMM gets to answer where something urgent waits for it.
+	vmmPatience = 2 * time.Second
+	// resumePatience is how long it gets to resume its VM. A stop doesn't wait for that.
+	resumePatience = 10 * time.Second
+)
 
 // machine is what a record keeps of a VM. Like the record, it is immutable.
 type machine struct {
@@ -31,6 +35,8 @@ type machine struct {
 	// FindsTaps is set if each tap that the VMM holds is to be guarded. Hints give their addresses.
 	FindsTaps bool            `json:"findsTaps,omitempty"`
 	Hints     []*api.LinkSpec `json:"hints,omitempty"`
+	// Opened names the taps that the VMM held at the attach, and the hinted ones that it has held since.
+	Opened []string `json:"opened,omitempty"`
 	// Bypasses are its network interfaces that no link's rules cover, and Uncovered its other channels.
 	Bypasses  []string `json:"bypasses,omitempty"`
 	Uncovered []string `json:"uncovered,omitempty"`
@@ -59,22 +65,21 @@ func (r *record) vmClass() string {
 	return "microvm"
 }
 
-// openMachine returns the VMM of an adopted sandbox, or nil if it has none, or that has ended.
+// openMachine returns the VMM of an adopted sandbox, which may have ended, or nil if it is no VM.
 func (a *Agent) openMachine(r *record) (m *vmm.Machine, err error) {
 	if r.VM == nil {
 		return m, nil
 	}
-	m, failure := vmm.Open(r.VM.Process.PID)
+	m = vmm.Reopen(r.VM.Process.PID, r.VM.Kind)
 	// This check comes second, so that it vouches for what was opened.
 	process, err := a.workloads.Open(r.VM.Process)
 	if err != nil {
 		return nil, err
 	}
-	same := process.Leader() == r.VM.Process.PID
-	if err := process.Close(); err != nil || !same || errors.Is(failure, vmm.ErrGone) {
-		return nil, err
+	if process.Leader() != r.VM.Process.PID {
+		m = vmm.Reopen(0, r.VM.Kind)
 	}
-	return m, failure
+	return m, process.Close()
 }
 
 // vmmPolicy returns the rules for the sandbox's VMM, and lets events cite them.
@@ -127,8 +132,11 @@ func (s *sandbox) establishVM(ctx context.Context, request *api.AttachRequest) (
 		return nil, nil
 	}
 	g := s.dialGuest()
-	if r.Discovered || request.GetGuest() == "" && request.GetWait() == nil && !r.expectsGuest() {
+	switch wait := request.GetWait(); {
+	case r.Discovered, wait == nil && request.GetGuest() == "" && !r.expectsGuest():
 		return nil, nil
+	case wait != nil && wait.AsDuration() == 0:
+		return []string{"the guest was not waited for, so only the host's rules hold until its sensor answers"}, nil
 	}
 	return s.confineGuest(ctx, g, cmp.Or(request.GetWait().AsDuration(), s.agent.guestWait()))
 }
@@ -155,8 +163,9 @@ func (s *sandbox) startVM(ctx context.Context) error {
 	}
 	state, err := s.machine.State(ctx)
 	if err == nil && state != vmm.Running {
-		s.started = true
-		err = s.machine.Resume(ctx)
+		if err = s.store(func(r *record) { r.StartedVM = true }); err == nil {
+			err = s.machine.Resume(ctx)
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("start the VM: %w", err)
@@ -184,10 +193,10 @@ func (s *sandbox) pauseVM() error {
 
 // resumeVM undoes pauseVM.
 func (s *sandbox) resumeVM() error {
-	if s.machine == nil || !s.now().Paused {
+	if r := s.now(); !r.Paused || r.Stopped != "" {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(s.agent.life, actionPatience)
+	ctx, cancel := context.WithTimeout(s.unstopped, resumePatience)
 	defer cancel()
 	if err := s.machine.Resume(ctx); err != nil && !errors.Is(err, vmm.ErrGone) {
 		return fmt.Errorf("resume the VM: %w", err)

@@ -97,7 +97,7 @@ func (a *Agent) findMachine(ctx context.Context, f *surveyed, request *api.Attac
 	if r.Devices, err = heldDevices(held, nil); err != nil {
 		return err
 	}
-	r.VM.KVM = r.VM.KVM || held.KVM
+	r.VM.KVM, r.VM.Opened = r.VM.KVM || held.KVM, merged(held.TapNames(), nil)
 	r.Boundary = r.vmClass()
 	return nil
 }
@@ -124,6 +124,9 @@ func (a *Agent) describeMachine(ctx context.Context, f *surveyed, request *api.A
 	vm.KVM = state == vmm.Created && vm.Kind != vmm.QEMU
 	vm.Files, vm.Bypasses, vm.Uncovered = described.Files, described.Bypasses, described.Uncovered
 	vm.Hints = slices.Concat(request.GetLinks(), described.Links, request.GetResume().GetLinks())
+	if state == vmm.Created && !r.Discovered {
+		f.cards = len(described.Links)
+	}
 	if !r.hasGuest() {
 		r.Guest = described.Guest
 	}
@@ -163,6 +166,10 @@ func (f *surveyed) findTaps(request *api.AttachRequest) ([]network.Located, erro
 		} else {
 			taps = append(taps, l)
 		}
+	}
+	if len(taps)+len(unguardable) < f.cards {
+		closeLocated(taps...)
+		return nil, errors.New("a network card of the VM has no tap yet, and one that is made at the boot would start unguarded; make the tap first, and name it in the VM's configuration")
 	}
 	return taps, nil
 }

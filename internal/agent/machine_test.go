@@ -69,6 +69,14 @@ func TestWhatAVMIsRefusedFor(t *testing.T) {
 	}
 }
 
+func TestOneFaultHidesNoOther(t *testing.T) {
+	r := vmRecord(machine{KVM: true, Bypasses: []string{"vhost-user"}}, unsafeGPU)
+	faults := r.hostFaults(load(t, "risk: high\negress: {allow: []}\n"))
+	if len(faults) != 3 || r.beyondIsolation() == "" {
+		t.Errorf("got %q, and for isolation %q", faults, r.beyondIsolation())
+	}
+}
+
 func TestAGroupIsGrantedOnlyWhole(t *testing.T) {
 	devices := []vmm.Device{{Address: "0000:41:00.0", ID: "10de:2330", Group: 7}, {Address: "0000:41:00.1", ID: "10de:22ba", Group: 7}, {ID: "10de:2330", Group: 8}}
 	if got := grantedGroups(load(t, "devices: {vfio: ['10de:2330']}"), devices); len(got) != 1 || got[0] != 8 {

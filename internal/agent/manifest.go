@@ -71,7 +71,9 @@ func (s *sandbox) manifest() *api.Manifest {
 	add("devices", host, true, false, r.noHostLSM())
 	if r.VM != nil {
 		add("vmm-confinement", host, true, false, r.VM.Unconfined)
-		add("cross-check", host, true, false, s.noCrossCheck())
+		if check := add("cross-check", host, true, false, s.noCrossCheck()); check.GetReason() == "" && s.guestDoubt() != "" {
+			check.State, check.Reason = api.ControlState_CONTROL_STATE_DEGRADED, s.guestDoubt()
+		}
 	}
 	return manifest
 }
@@ -114,9 +116,12 @@ func (r *record) uncovered() (channels []string) {
 		channels = []string{"the files and sockets that it had open when it was attached"}
 	}
 	if r.findsTaps() {
-		channels = append(channels, "a tap that is plugged in later, for about a second")
+		channels = append(channels, "a tap that is plugged in later, for about a second, and any other network card for 10")
 	} else if r.Launch == nil {
 		channels = append(channels, "links that it gets after it was attached")
+	}
+	if len(r.Devices) > 0 {
+		channels = append(channels, "whatever its PCI devices reach by themselves, such as a network")
 	}
 	if r.NoLink != "" {
 		channels = append(channels, "the network")

@@ -49,8 +49,12 @@ type record struct {
 	Guarded bool             `json:"guarded,omitempty"`
 	Silent  bool             `json:"silent,omitempty"`
 	Devices []*api.PciDevice `json:"devices,omitempty"`
-	// Refused is why its running VM was last found not to meet its policy.
-	Refused string `json:"refused,omitempty"`
+	// StartedVM is set if its attach booted or resumed its VM.
+	StartedVM bool `json:"startedVM,omitempty"`
+	// Refused has the ways in which its running VM was last found not to meet its policy.
+	// Halted is set while nothing but that has frozen it.
+	Refused []string `json:"refused,omitempty"`
+	Halted  bool     `json:"halted,omitempty"`
 	// Discovered is set if the agent attached it, and Superseded if an orchestrator then did.
 	Discovered bool `json:"discovered,omitempty"`
 	Superseded bool `json:"superseded,omitempty"`

@@ -96,7 +96,7 @@ func (g *registry) withDevice(group uint32) *sandbox {
 
 // withProcess looks at VMMs first, as reading a process's ancestry for each sandbox is slow.
 func (g *registry) withProcess(pid int) *sandbox {
-	if s := g.first(func(s *sandbox) bool { return s.machine != nil && s.machine.PID() == pid }); s != nil {
+	if s := g.first(func(s *sandbox) bool { return s.machine != nil && s.machine.PID() == pid && !s.machine.Ended() }); s != nil {
 		return s
 	}
 	var workloads []*workload.Workload

@@ -23,7 +23,7 @@ type sandbox struct {
 	workload *workload.Workload
 	// holder is set if a launcher made the sandbox.
 	holder *workload.Workload
-	// machine is set for a VM, unless its VMM ended while no agent ran.
+	// machine is set for a VM.
 	machine *vmm.Machine
 	report  *reporter
 	// public holds its own addresses that lie in no private range.
@@ -32,6 +32,9 @@ type sandbox struct {
 	// life ends with the sandbox, or with the agent.
 	life  context.Context
 	leave context.CancelCauseFunc
+	// unstopped ends sooner, when an operator asks for a stop.
+	unstopped context.Context
+	stopAsked context.CancelCauseFunc
 	// abort ends the attach early, and is harmless afterwards.
 	abort context.CancelCauseFunc
 
@@ -76,9 +79,7 @@ type sandbox struct {
 	holdsDue bool
 	// cutShort is the result of a stop that ended its attach.
 	cutShort *error
-	// started is set if its attach has started its VM.
-	started bool
-	seen    sighting
+	seen     sighting
 	// granting is what the kernel was last told of devices: their groups and, if there are any, the cap. It is nil until then.
 	granting *[]uint32
 	// holderGone is when the launcher's sandbox was first seen to have gone.
@@ -88,6 +89,7 @@ type sandbox struct {
 func (a *Agent) newSandbox(kernel *enforcer.Sandbox, r *record, w, holder *workload.Workload, report *reporter) *sandbox {
 	s := &sandbox{agent: a, kernel: kernel, workload: w, holder: holder, report: report, holdsDue: true, public: r.publicAddresses(), abort: func(error) {}}
 	s.life, s.leave = context.WithCancelCause(a.life)
+	s.unstopped, s.stopAsked = context.WithCancelCause(s.life)
 	s.record.Store(r)
 	return s
 }

@@ -58,7 +58,7 @@ func (r *record) expectsGuest() bool {
 // loseGuest does as onSilence says. That is done once, so a sandbox that is released stays released.
 func (s *sandbox) loseGuest(kind api.FindingKind, detail string) error {
 	response := s.now().policy.OnSilence()
-	if response == "isolate" && s.now().NoLink != "" {
+	if response == "isolate" && s.now().beyondIsolation() != "" {
 		response = "freeze"
 	}
 	s.report.finding(kind, detail+"; the response is "+response)

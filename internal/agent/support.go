@@ -2,6 +2,7 @@ package agent
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/netip"
 	"strings"
@@ -40,19 +41,29 @@ func (r *record) kernelSupports(p *policies.Policy) error {
 	return fmt.Errorf("%s can't enforce %s: %s%s", kernel, describeKeys(keys), cause, remedy)
 }
 
-// hostSupports is supports for the links, the devices and the boundary. A VM
-// that can't have a guest sensor counts here too, as no guest will say so.
+// hostSupports is supports for the links, the devices and the boundary.
 func (r *record) hostSupports(p *policies.Policy) error {
-	if err := cmp.Or(r.supportsLinks(p), r.supportsDevices(p)); err != nil {
-		return err
-	}
-	if shortfall, remedy := r.riskShortfall(p); shortfall != "" && !r.AcceptWeaker {
-		return fmt.Errorf("%s; %s, or pass --accept-weaker-boundary", shortfall, remedy)
-	}
-	if r.VM != nil && !r.hasGuest() {
-		return r.kernelSupports(p)
+	if faults := r.hostFaults(p); len(faults) > 0 {
+		return errors.New(faults[0])
 	}
 	return nil
+}
+
+// hostFaults gives all of hostSupports' reasons. A VM that can't have a guest sensor counts here too, as no guest will say so.
+func (r *record) hostFaults(p *policies.Policy) (faults []string) {
+	errs := []error{r.supportsLinks(p), r.supportsDevices(p)}
+	if shortfall, remedy := r.riskShortfall(p); shortfall != "" && !r.AcceptWeaker {
+		errs = append(errs, fmt.Errorf("%s; %s, or pass --accept-weaker-boundary", shortfall, remedy))
+	}
+	if r.VM != nil && !r.hasGuest() {
+		errs = append(errs, r.kernelSupports(p))
+	}
+	for _, err := range errs {
+		if err != nil {
+			faults = append(faults, err.Error())
+		}
+	}
+	return faults
 }
 
 func (r *record) supportsLinks(p *policies.Policy) error {
@@ -78,6 +89,9 @@ func (r *record) bypass() string {
 	}
 	return "some of its traffic crosses no tap (" + strings.Join(r.VM.Bypasses, "; ") + ")"
 }
+
+// beyondIsolation says why cutting its links would not cut it off, if it wouldn't.
+func (r *record) beyondIsolation() string { return cmp.Or(r.NoLink, r.bypass()) }
 
 func (r *record) workingResolvers() []netip.Addr {
 	if r.NoResolver {

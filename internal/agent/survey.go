@@ -96,8 +96,10 @@ type surveyed struct {
 	policy           *policies.Policy
 	workload, holder *workload.Workload
 	machine          *vmm.Machine
-	links            []table.Link
-	warnings         []string
+	// cards counts the network cards of a VM that has yet to boot.
+	cards    int
+	links    []table.Link
+	warnings []string
 }
 
 // close releases the workloads.
@@ -146,8 +148,8 @@ func (a *Agent) survey(ctx context.Context, request *api.AttachRequest, discover
 		return nil, err
 	}
 	for _, h := range a.holds.matching(r) {
-		if h.Action == api.ChangeKind_CHANGE_KIND_ISOLATE && r.NoLink != "" {
-			return nil, fmt.Errorf("a hold isolates it, but it has no link to cut: %s", r.NoLink)
+		if h.Action == api.ChangeKind_CHANGE_KIND_ISOLATE && r.beyondIsolation() != "" {
+			return nil, fmt.Errorf("a hold isolates it, but it has no link to cut: %s", r.beyondIsolation())
 		}
 	}
 	if r.onHost() && !r.Populated && r.Launch == nil && len(f.policy.Prefixes()) > 0 {

@@ -118,7 +118,7 @@ func (s *sandbox) swap(policy *bundle, edit func(*record)) (warnings []string, e
 			r.Breached = nil // each is answered again, in the new way
 		}
 		r.Previous, r.previous = r.Policy, r.policy
-		r.Policy, r.policy, r.Refused = policy.note, policy, ""
+		r.Policy, r.policy, r.Refused = policy.note, policy, nil
 		edit(r)
 	})
 }

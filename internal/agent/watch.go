@@ -23,6 +23,9 @@ const (
 func (s *sandbox) tend() {
 	s.trackMembers()
 	s.agent.background.Go(s.watch)
+	if s.now().findsTaps() {
+		s.agent.background.Go(s.watchCards)
+	}
 	if g := s.guest.Load(); g != nil {
 		s.agent.background.Go(func() { s.tendGuest(g) })
 		s.agent.background.Go(func() { s.watchSilence(g) })

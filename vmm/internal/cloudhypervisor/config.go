@@ -94,10 +94,6 @@ func (h *VMM) describe(vm vmConfig) adapter.Config {
 		if mode := strings.ToLower(console.Mode); mode != "" && mode != "off" && mode != "null" {
 			c.Write = append(c.Write, console.File, console.Socket)
 			c.Uncover(what, cmp.Or(console.File, console.Socket))
-			// It makes a new terminal each time that the guest boots.
-			if mode == "pty" {
-				c.Write, c.WriteDirs = append(c.Write, "/dev/ptmx"), append(c.WriteDirs, "/dev/pts")
-			}
 		}
 	}
 	return c

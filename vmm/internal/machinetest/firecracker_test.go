@@ -1,10 +1,15 @@
 package machinetest
 
 import (
+	"context"
 	"errors"
+	"net"
 	"net/http"
 	"os"
+	"slices"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/internal/table"
@@ -63,6 +68,32 @@ func TestJailedFirecracker(t *testing.T) {
 	equal(t, d.Files, table.VMMFiles{
 		Jailed: true, Read: []string{"/base.img", "/vmlinux"}, Write: []string{"/api", "/etc/passwd", "/v.sock"}, Prefixes: []string{"/v.sock_"},
 	})
+}
+
+func TestGuestChannelLeadsToNoOtherVM(t *testing.T) {
+	p := prepareStandIn(t, vmm.Firecracker, "--api-sock", "api").start()
+	other, err := net.ListenUnix("unix", &net.UnixAddr{Name: p.path("other")})
+	check(t, errors.Join(err, os.Symlink("other", p.path("v.sock"))))
+	defer other.Close()
+	// Each try is cut short, and a busy machine may need several.
+	fails := func(cause string) bool {
+		g := vmm.DialGuest(table.GuestChannel{Kind: table.HybridVsock, Path: p.path("v.sock")}, vmm.GuestOptions{Machine: p.Machine})
+		defer g.Close()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		_, err := g.Await(ctx)
+		return err != nil && strings.Contains(err.Error(), cause)
+	}
+	for _, cause := range []string{"its VMM doesn't listen", "has gone"} {
+		if !slices.ContainsFunc(slices.Repeat([]string{cause}, 30), fails) {
+			t.Errorf("it never says %q", cause)
+		}
+		p.kill()
+	}
+	check(t, other.SetDeadline(time.Now().Add(50*time.Millisecond)))
+	if _, err := other.Accept(); err == nil {
+		t.Error("the other VM's socket was dialled")
+	}
 }
 
 // A restored VM's configuration names no kernel.

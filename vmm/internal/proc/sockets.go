@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -79,6 +80,24 @@ func (v View) boundFile(s Socket) (int, error) {
 		return -1, fmt.Errorf("find the socket %q, which takes CAP_NET_ADMIN: %w", s.Name, err)
 	}
 	return file, nil
+}
+
+// ListensAt reports whether one of the process's own listeners is bound to this file.
+func (v View) ListensAt(file *os.File) (bool, error) {
+	sockets, err := v.Sockets()
+	if err != nil {
+		return false, err
+	}
+	_, wanted, err := statFile(int(file.Fd()), "")
+	return err == nil && slices.ContainsFunc(sockets, func(s Socket) bool {
+		bound, err := v.boundFile(s)
+		if err != nil {
+			return false
+		}
+		defer unix.Close(bound)
+		_, id, err := statFile(bound, "")
+		return err == nil && id == wanted
+	}), err
 }
 
 // Dial connects to a listener. The kernel gives the way from the process's own
