@@ -82,10 +82,10 @@ func TestAVMsCardsComeAndGo(t *testing.T) {
 
 	second.ask("netdev_add", `{"id":"b","type":"user","restrict":true}`)
 	w.Until("the VM to be frozen", func() bool { return second.status().GetFrozen() })
-	if !slices.ContainsFunc(w.stored(&api.EventsRequest{}), func(e *api.Event) bool {
-		return e.GetSandbox().GetId() == "second" && strings.Contains(e.GetFinding().GetDetail(), "crosses no tap")
-	}) {
-		t.Error("no finding says why")
-	}
+	w.Until("the finding that says why", func() bool {
+		return slices.ContainsFunc(w.stored(&api.EventsRequest{}), func(e *api.Event) bool {
+			return e.GetSandbox().GetId() == "second" && strings.Contains(e.GetFinding().GetDetail(), "crosses no tap")
+		})
+	})
 	w.Palisade("isolate", "second").Fails("crosses no tap")
 }
