@@ -72,6 +72,7 @@ func marshalEvent(event *api.Event) ([]byte, error) {
 		Process:      event.GetProcess(),
 		Truncated:    event.GetTruncated(),
 		Offset:       event.GetOffset(),
+		GuestSession: event.GetGuestSession(),
 		Body:         event.GetBody(),
 	})
 }
