@@ -40,10 +40,12 @@ func (e *Enforcer) lastingMap(name string, spec *ebpf.MapSpec) (*ebpf.Map, error
 		return nil, err
 	}
 	if m == nil {
-		if m = e.unpinnedMap(name, spec); m != nil {
+		if m = e.unpinnedMap(name, spec); m == nil {
+			if m, err = ebpf.NewMap(spec); err != nil {
+				return nil, fmt.Errorf("create the map %s: %w", name, err)
+			}
+		} else if e.pins.dir != "" {
 			e.noteFault(Fault{What: "the pin " + name + " was missing"})
-		} else if m, err = ebpf.NewMap(spec); err != nil {
-			return nil, fmt.Errorf("create the map %s: %w", name, err)
 		}
 		if err := e.pins.put(name, m); err != nil {
 			return nil, err

@@ -45,7 +45,7 @@ func TestConclusions(t *testing.T) {
 
 func TestTextIsSafeToPrint(t *testing.T) {
 	report := Report{Checks: []Check{{Name: "qemu", State: Failed, Detail: "a\n\x1b[2J", Remedy: "b"}}}
-	want := "failed   qemu            a\\n\\x1b[2J\n                         remedy: b\n\n"
+	want := "failed   qemu            a\\n\\x1b[2J\n                         remedy: b\n"
 	if got := report.Text(); got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
