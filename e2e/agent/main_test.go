@@ -14,7 +14,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	lab.Main(m, lab.WithBinaries("palisade", "palisade-variant", "steady"))
+	lab.Main(m, lab.WithBinaries("palisade", "palisade-variant", "steady"), lab.UnlessLong("6.12"))
 }
 
 // These share one agent, as its programs take seconds to load. Each leaves it running.

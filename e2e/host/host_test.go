@@ -11,7 +11,7 @@ import (
 	"github.com/palisade-sandbox/palisade/internal/lab"
 )
 
-func TestMain(m *testing.M) { lab.Main(m, harness.Binaries()) }
+func TestMain(m *testing.M) { lab.Main(m, harness.Binaries(), lab.UnlessLong("6.1")) }
 
 func TestEnforcement(t *testing.T) { t.Parallel(); scenario.Enforcement(t, harness.Process) }
 func TestAudit(t *testing.T)       { t.Parallel(); scenario.Audit(t, harness.Process) }

@@ -1,5 +1,7 @@
 package lab
 
+import "os"
+
 // An Option changes how [Main] runs the tests.
 type Option func(*config)
 
@@ -26,6 +28,16 @@ func WithBinaries(names ...string) Option {
 // WithKernels replaces the default kernels, "6.1" and "6.12".
 func WithKernels(series ...string) Option {
 	return func(c *config) { c.kernels = series }
+}
+
+// UnlessLong boots only these kernels, but under `make test-long`. It is for slow tests of
+// what doesn't depend on the kernel, where other packages run the same programs on each.
+func UnlessLong(series ...string) Option {
+	return func(c *config) {
+		if os.Getenv(longVariable) == "" {
+			c.kernels = series
+		}
+	}
 }
 
 // WithKernelArgs adds to the kernel's command line: "preempt=full", say.
