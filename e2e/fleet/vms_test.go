@@ -32,7 +32,7 @@ func (w *world) startVM(id, program, args string) idleVM {
 	args += " -S -nodefaults -machine microvm -display none -L /usr/share/qemu -qmp unix:" + vm.monitor + ",server=on,wait=off"
 	cmd := exec.Command(program, strings.Fields(args)...)
 	cmd.Env = append(os.Environ(), "QEMU_MODULE_DIR=/usr/lib/x86_64-linux-gnu/qemu") // a copy looks beside itself
-	vm.Process = vm.Sandbox.Start(cmd)
+	vm.Process = vm.Start(cmd)
 	return vm
 }
 
