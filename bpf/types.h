@@ -130,7 +130,7 @@ enum operation {
 	OP_VSOCK,
 	OP_TERMINAL_INPUT,
 	OP_FORK,
-	OP_FILE, // a file operation that was refused before it could be named
+	OP_FILE,    // a file operation that was refused before it could be named
 	OP_NETWORK, // a confined VMM's use of a socket
 };
 
