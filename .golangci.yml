@@ -2,7 +2,7 @@ version: "2"
 
 run:
   tests: true
-  build-tags: [vmms]
+  build-tags: [vmms, opensearch]
   allow-serial-runners: true
 
 linters:
@@ -38,9 +38,12 @@ linters:
               desc: &layers enforcer, sensor, exporters and vmm are usable without each other
             - pkg: github.com/palisade-sandbox/palisade/sensor$
               desc: *layers
-            - pkg: github.com/palisade-sandbox/palisade/exporters$
-              desc: *layers
             - pkg: github.com/palisade-sandbox/palisade/vmm$
+              desc: *layers
+        independent-of-exporters:
+          files: ["**/enforcer/**", "**/sensor/**", "**/vmm/**", "!$test"]
+          deny:
+            - pkg: github.com/palisade-sandbox/palisade/exporters$
               desc: *layers
     errcheck:
       check-type-assertions: true

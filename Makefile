@@ -17,6 +17,8 @@ RUN_PACKAGES := qemu-system-x86 qemu-system-common busybox-static kmod xz-utils
 TEST_PACKAGES := $(RUN_PACKAGES) zstd gcc libc6-dev git curl iproute2 nftables e2fsprogs python3-venv chromium-headless-shell
 # Real clients and servers for the egress tests. Unlike dnsmasq and tinyproxy, these packages hold no service.
 TEST_PACKAGES += dnsmasq-base tinyproxy-bin musl-tools python3-pip
+# kcat, and what the unpacked rsyslogd needs.
+TEST_PACKAGES += kcat libestr0 libfastjson4 liblognorm5 libgnutls30
 # Debian's npm conflicts with other builds of Node.js, which bring their own.
 TEST_PACKAGES += $(if $(wildcard /usr/bin/npm /usr/local/bin/npm),,npm)
 TOOL_PACKAGES := clang-19 llvm-19 clang-format-19 libbpf-dev libc6-dev protobuf-compiler libprotobuf-dev shellcheck
@@ -27,7 +29,7 @@ BENCHMARKED = $(shell grep -rl --include='*_test.go' '^func Benchmark' . | xargs
 LINTER := bin/tools/golangci-lint
 FUZZ_TIME := 30s
 
-.PHONY: build run test test-long test-vmms bench lint format generate clean setup setup-go setup-run setup-test setup-tools
+.PHONY: build run test test-long test-opensearch test-vmms bench lint format generate clean setup setup-go setup-run setup-test setup-tools
 
 build: setup-go
 	@go build -o bin/ ./cmd/...
@@ -43,6 +45,9 @@ test-long: setup-test
 	PALISADE_LONG=1 CGO_ENABLED=1 go test -race -shuffle=on -count=1 -timeout=6h ./...
 	scripts/fuzz $(FUZZ_TIME)
 
+test-opensearch: setup-test
+	go test -tags=opensearch -v -count=1 -run=OpenSearch ./exporters/sinks
+
 test-vmms: setup-test
 	go test -tags=vmms -v -count=1 -timeout=60m ./e2e/vmms
 
@@ -52,9 +57,11 @@ bench: setup-test
 
 lint: setup-tools $(LINTER)
 	$(LINTER) run
+	cd tools/receivers && ../../$(LINTER) run
 	GOARCH=arm64 go vet ./...
 	go mod tidy -diff
 	go -C tools mod tidy -diff
+	go -C tools/receivers mod tidy -diff
 	@clang-format-19 --dry-run --Werror $(C_FILES)
 	@shellcheck $(SHELL_FILES)
 	scripts/check-generated
@@ -82,6 +89,7 @@ setup-run: setup-go
 setup-test: setup-go
 	@scripts/install-packages $(TEST_PACKAGES)
 	@scripts/fetch-kernel guest-6.1 guest-6.12 host-6.1 host-6.12
+	@scripts/unpack-programs rsyslog rsyslog-gnutls prometheus
 
 setup-tools: setup-go
 	@scripts/install-packages $(TOOL_PACKAGES)

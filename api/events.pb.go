@@ -161,7 +161,7 @@ const (
 	Reason_REASON_VMM_CONFINED Reason = 15
 	// The policy doesn't grant the device, or no more devices.
 	Reason_REASON_DEVICE_NOT_GRANTED Reason = 16
-	// Another sandbox owns the device.
+	// A sandbox owns the device, and the caller isn't one of its processes.
 	Reason_REASON_DEVICE_IN_USE Reason = 17
 	// A rule covers the address, but not this port or protocol.
 	Reason_REASON_WRONG_PORT Reason = 32
@@ -551,7 +551,7 @@ type EndCause int32
 
 const (
 	EndCause_END_CAUSE_UNSPECIFIED EndCause = 0
-	// Its last process ended.
+	// The sandbox's last process ended.
 	EndCause_END_CAUSE_EXITED EndCause = 1
 	// An operator, a hold or a breach stopped it.
 	EndCause_END_CAUSE_STOPPED EndCause = 2
@@ -630,6 +630,8 @@ const (
 	ChangeKind_CHANGE_KIND_AGENT_START ChangeKind = 18
 	ChangeKind_CHANGE_KIND_AGENT_STOP  ChangeKind = 19
 	ChangeKind_CHANGE_KIND_UNLOAD      ChangeKind = 20
+	// Nothing changed: the agent lives.
+	ChangeKind_CHANGE_KIND_HEARTBEAT ChangeKind = 21
 )
 
 // Enum value maps for ChangeKind.
@@ -651,6 +653,7 @@ var (
 		18: "CHANGE_KIND_AGENT_START",
 		19: "CHANGE_KIND_AGENT_STOP",
 		20: "CHANGE_KIND_UNLOAD",
+		21: "CHANGE_KIND_HEARTBEAT",
 	}
 	ChangeKind_value = map[string]int32{
 		"CHANGE_KIND_UNSPECIFIED": 0,
@@ -669,6 +672,7 @@ var (
 		"CHANGE_KIND_AGENT_START": 18,
 		"CHANGE_KIND_AGENT_STOP":  19,
 		"CHANGE_KIND_UNLOAD":      20,
+		"CHANGE_KIND_HEARTBEAT":   21,
 	}
 )
 
@@ -697,6 +701,66 @@ func (x ChangeKind) Number() protoreflect.EnumNumber {
 // Deprecated: Use ChangeKind.Descriptor instead.
 func (ChangeKind) EnumDescriptor() ([]byte, []int) {
 	return file_api_events_proto_rawDescGZIP(), []int{8}
+}
+
+// LossStage is where on their way events were lost.
+type LossStage int32
+
+const (
+	LossStage_LOSS_STAGE_UNSPECIFIED LossStage = 0
+	// The host kernel's queue was full, or the agent was killed before it could store them.
+	LossStage_LOSS_STAGE_RING LossStage = 1
+	// A guest dropped or skipped them, or sent what no guest may.
+	LossStage_LOSS_STAGE_GUEST LossStage = 2
+	// The spool could not store them, or discarded them before they were read.
+	LossStage_LOSS_STAGE_SPOOL LossStage = 3
+	// A receiver rejected them for good, or they could not be cut to its size.
+	LossStage_LOSS_STAGE_SINK LossStage = 4
+)
+
+// Enum value maps for LossStage.
+var (
+	LossStage_name = map[int32]string{
+		0: "LOSS_STAGE_UNSPECIFIED",
+		1: "LOSS_STAGE_RING",
+		2: "LOSS_STAGE_GUEST",
+		3: "LOSS_STAGE_SPOOL",
+		4: "LOSS_STAGE_SINK",
+	}
+	LossStage_value = map[string]int32{
+		"LOSS_STAGE_UNSPECIFIED": 0,
+		"LOSS_STAGE_RING":        1,
+		"LOSS_STAGE_GUEST":       2,
+		"LOSS_STAGE_SPOOL":       3,
+		"LOSS_STAGE_SINK":        4,
+	}
+)
+
+func (x LossStage) Enum() *LossStage {
+	p := new(LossStage)
+	*p = x
+	return p
+}
+
+func (x LossStage) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (LossStage) Descriptor() protoreflect.EnumDescriptor {
+	return file_api_events_proto_enumTypes[9].Descriptor()
+}
+
+func (LossStage) Type() protoreflect.EnumType {
+	return &file_api_events_proto_enumTypes[9]
+}
+
+func (x LossStage) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use LossStage.Descriptor instead.
+func (LossStage) EnumDescriptor() ([]byte, []int) {
+	return file_api_events_proto_rawDescGZIP(), []int{9}
 }
 
 // FindingKind classifies a finding.
@@ -769,11 +833,11 @@ func (x FindingKind) String() string {
 }
 
 func (FindingKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_api_events_proto_enumTypes[9].Descriptor()
+	return file_api_events_proto_enumTypes[10].Descriptor()
 }
 
 func (FindingKind) Type() protoreflect.EnumType {
-	return &file_api_events_proto_enumTypes[9]
+	return &file_api_events_proto_enumTypes[10]
 }
 
 func (x FindingKind) Number() protoreflect.EnumNumber {
@@ -782,7 +846,7 @@ func (x FindingKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FindingKind.Descriptor instead.
 func (FindingKind) EnumDescriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{9}
+	return file_api_events_proto_rawDescGZIP(), []int{10}
 }
 
 // Event is one thing that happened in or to a sandbox. Text that a sandbox
@@ -794,7 +858,7 @@ type Event struct {
 	// The host's wall clock.
 	TimeUnixNano int64  `protobuf:"varint,2,opt,name=time_unix_nano,json=timeUnixNano,proto3" json:"time_unix_nano,omitempty"`
 	Source       Source `protobuf:"varint,3,opt,name=source,proto3,enum=palisade.v1.Source" json:"source,omitempty"`
-	// Counts from 1 for each sandbox and source. It is 0 without a sandbox.
+	// Counts from 1 for each sandbox and source. It is 0 without a sandbox, and in a sink's own findings.
 	Sequence uint64 `protobuf:"varint,4,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// How many identical events this one stands for, when more than one.
 	Count uint64 `protobuf:"varint,5,opt,name=count,proto3" json:"count,omitempty"`
@@ -812,6 +876,8 @@ type Event struct {
 	// On a guest's event, or a finding that counts its loss: the series that its
 	// offsets belong to. A guest starts a new one when it reboots.
 	GuestSession uint64 `protobuf:"fixed64,11,opt,name=guest_session,json=guestSession,proto3" json:"guest_session,omitempty"`
+	// On a sandbox's event: what it has had so far. A reader that misses some events learns here how many.
+	Tally *Tally `protobuf:"bytes,12,opt,name=tally,proto3" json:"tally,omitempty"`
 	// Types that are valid to be assigned to Body:
 	//
 	//	*Event_Exec
@@ -935,6 +1001,13 @@ func (x *Event) GetGuestSession() uint64 {
 		return x.GuestSession
 	}
 	return 0
+}
+
+func (x *Event) GetTally() *Tally {
+	if x != nil {
+		return x.Tally
+	}
+	return nil
 }
 
 func (x *Event) GetBody() isEvent_Body {
@@ -1113,6 +1186,94 @@ func (*Event_Change) isEvent_Body() {}
 
 func (*Event_Device) isEvent_Body() {}
 
+// Tally counts a sandbox's events up to and including one. An action is an event
+// that a kernel made, and a notice one that the agent made.
+type Tally struct {
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	HostActions  uint64                 `protobuf:"varint,1,opt,name=host_actions,json=hostActions,proto3" json:"host_actions,omitempty"`
+	GuestActions uint64                 `protobuf:"varint,2,opt,name=guest_actions,json=guestActions,proto3" json:"guest_actions,omitempty"`
+	// The actions that never reached the agent, as far as findings have told of them.
+	HostLost  uint64 `protobuf:"varint,3,opt,name=host_lost,json=hostLost,proto3" json:"host_lost,omitempty"`
+	GuestLost uint64 `protobuf:"varint,4,opt,name=guest_lost,json=guestLost,proto3" json:"guest_lost,omitempty"`
+	Notices   uint64 `protobuf:"varint,5,opt,name=notices,proto3" json:"notices,omitempty"`
+	// This event is itself a notice.
+	IsNotice      bool `protobuf:"varint,6,opt,name=is_notice,json=isNotice,proto3" json:"is_notice,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tally) Reset() {
+	*x = Tally{}
+	mi := &file_api_events_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tally) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tally) ProtoMessage() {}
+
+func (x *Tally) ProtoReflect() protoreflect.Message {
+	mi := &file_api_events_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tally.ProtoReflect.Descriptor instead.
+func (*Tally) Descriptor() ([]byte, []int) {
+	return file_api_events_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Tally) GetHostActions() uint64 {
+	if x != nil {
+		return x.HostActions
+	}
+	return 0
+}
+
+func (x *Tally) GetGuestActions() uint64 {
+	if x != nil {
+		return x.GuestActions
+	}
+	return 0
+}
+
+func (x *Tally) GetHostLost() uint64 {
+	if x != nil {
+		return x.HostLost
+	}
+	return 0
+}
+
+func (x *Tally) GetGuestLost() uint64 {
+	if x != nil {
+		return x.GuestLost
+	}
+	return 0
+}
+
+func (x *Tally) GetNotices() uint64 {
+	if x != nil {
+		return x.Notices
+	}
+	return 0
+}
+
+func (x *Tally) GetIsNotice() bool {
+	if x != nil {
+		return x.IsNotice
+	}
+	return false
+}
+
 // Sandbox is the identity that the host gives to a workload.
 type Sandbox struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -1129,7 +1290,7 @@ type Sandbox struct {
 
 func (x *Sandbox) Reset() {
 	*x = Sandbox{}
-	mi := &file_api_events_proto_msgTypes[1]
+	mi := &file_api_events_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1141,7 +1302,7 @@ func (x *Sandbox) String() string {
 func (*Sandbox) ProtoMessage() {}
 
 func (x *Sandbox) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[1]
+	mi := &file_api_events_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1154,7 +1315,7 @@ func (x *Sandbox) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sandbox.ProtoReflect.Descriptor instead.
 func (*Sandbox) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{1}
+	return file_api_events_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Sandbox) GetId() string {
@@ -1211,7 +1372,7 @@ type Verdict struct {
 
 func (x *Verdict) Reset() {
 	*x = Verdict{}
-	mi := &file_api_events_proto_msgTypes[2]
+	mi := &file_api_events_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1223,7 +1384,7 @@ func (x *Verdict) String() string {
 func (*Verdict) ProtoMessage() {}
 
 func (x *Verdict) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[2]
+	mi := &file_api_events_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1236,7 +1397,7 @@ func (x *Verdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
 func (*Verdict) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{2}
+	return file_api_events_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Verdict) GetAction() Action {
@@ -1310,7 +1471,7 @@ type Process struct {
 
 func (x *Process) Reset() {
 	*x = Process{}
-	mi := &file_api_events_proto_msgTypes[3]
+	mi := &file_api_events_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1322,7 +1483,7 @@ func (x *Process) String() string {
 func (*Process) ProtoMessage() {}
 
 func (x *Process) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[3]
+	mi := &file_api_events_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1335,7 +1496,7 @@ func (x *Process) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Process.ProtoReflect.Descriptor instead.
 func (*Process) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{3}
+	return file_api_events_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Process) GetExecId() uint64 {
@@ -1447,7 +1608,7 @@ type Exec struct {
 
 func (x *Exec) Reset() {
 	*x = Exec{}
-	mi := &file_api_events_proto_msgTypes[4]
+	mi := &file_api_events_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1459,7 +1620,7 @@ func (x *Exec) String() string {
 func (*Exec) ProtoMessage() {}
 
 func (x *Exec) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[4]
+	mi := &file_api_events_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1472,7 +1633,7 @@ func (x *Exec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exec.ProtoReflect.Descriptor instead.
 func (*Exec) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{4}
+	return file_api_events_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Exec) GetPath() []byte {
@@ -1522,7 +1683,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_api_events_proto_msgTypes[5]
+	mi := &file_api_events_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1534,7 +1695,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[5]
+	mi := &file_api_events_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1547,7 +1708,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{5}
+	return file_api_events_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Exit) GetCode() int32 {
@@ -1579,7 +1740,7 @@ type File struct {
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_api_events_proto_msgTypes[6]
+	mi := &file_api_events_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1591,7 +1752,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[6]
+	mi := &file_api_events_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1604,7 +1765,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{6}
+	return file_api_events_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *File) GetOperation() FileOperation {
@@ -1650,7 +1811,7 @@ type Syscall struct {
 
 func (x *Syscall) Reset() {
 	*x = Syscall{}
-	mi := &file_api_events_proto_msgTypes[7]
+	mi := &file_api_events_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1662,7 +1823,7 @@ func (x *Syscall) String() string {
 func (*Syscall) ProtoMessage() {}
 
 func (x *Syscall) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[7]
+	mi := &file_api_events_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1675,7 +1836,7 @@ func (x *Syscall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Syscall.ProtoReflect.Descriptor instead.
 func (*Syscall) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{7}
+	return file_api_events_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Syscall) GetName() string {
@@ -1720,7 +1881,7 @@ type Connection struct {
 
 func (x *Connection) Reset() {
 	*x = Connection{}
-	mi := &file_api_events_proto_msgTypes[8]
+	mi := &file_api_events_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1732,7 +1893,7 @@ func (x *Connection) String() string {
 func (*Connection) ProtoMessage() {}
 
 func (x *Connection) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[8]
+	mi := &file_api_events_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1745,7 +1906,7 @@ func (x *Connection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Connection.ProtoReflect.Descriptor instead.
 func (*Connection) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{8}
+	return file_api_events_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Connection) GetState() ConnectionState {
@@ -1810,7 +1971,7 @@ type Endpoint struct {
 
 func (x *Endpoint) Reset() {
 	*x = Endpoint{}
-	mi := &file_api_events_proto_msgTypes[9]
+	mi := &file_api_events_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1822,7 +1983,7 @@ func (x *Endpoint) String() string {
 func (*Endpoint) ProtoMessage() {}
 
 func (x *Endpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[9]
+	mi := &file_api_events_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1835,7 +1996,7 @@ func (x *Endpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Endpoint.ProtoReflect.Descriptor instead.
 func (*Endpoint) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{9}
+	return file_api_events_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Endpoint) GetIp() []byte {
@@ -1872,7 +2033,7 @@ type Traffic struct {
 
 func (x *Traffic) Reset() {
 	*x = Traffic{}
-	mi := &file_api_events_proto_msgTypes[10]
+	mi := &file_api_events_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1884,7 +2045,7 @@ func (x *Traffic) String() string {
 func (*Traffic) ProtoMessage() {}
 
 func (x *Traffic) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[10]
+	mi := &file_api_events_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1897,7 +2058,7 @@ func (x *Traffic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Traffic.ProtoReflect.Descriptor instead.
 func (*Traffic) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{10}
+	return file_api_events_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Traffic) GetBytesOut() uint64 {
@@ -1945,7 +2106,7 @@ type Lookup struct {
 
 func (x *Lookup) Reset() {
 	*x = Lookup{}
-	mi := &file_api_events_proto_msgTypes[11]
+	mi := &file_api_events_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1957,7 +2118,7 @@ func (x *Lookup) String() string {
 func (*Lookup) ProtoMessage() {}
 
 func (x *Lookup) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[11]
+	mi := &file_api_events_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1970,7 +2131,7 @@ func (x *Lookup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lookup.ProtoReflect.Descriptor instead.
 func (*Lookup) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{11}
+	return file_api_events_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Lookup) GetName() []byte {
@@ -2019,7 +2180,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_api_events_proto_msgTypes[12]
+	mi := &file_api_events_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2031,7 +2192,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[12]
+	mi := &file_api_events_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2044,7 +2205,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{12}
+	return file_api_events_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Device) GetChange() DeviceChange {
@@ -2078,7 +2239,7 @@ type PciDevice struct {
 
 func (x *PciDevice) Reset() {
 	*x = PciDevice{}
-	mi := &file_api_events_proto_msgTypes[13]
+	mi := &file_api_events_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2090,7 +2251,7 @@ func (x *PciDevice) String() string {
 func (*PciDevice) ProtoMessage() {}
 
 func (x *PciDevice) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[13]
+	mi := &file_api_events_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2103,7 +2264,7 @@ func (x *PciDevice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PciDevice.ProtoReflect.Descriptor instead.
 func (*PciDevice) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{13}
+	return file_api_events_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *PciDevice) GetAddress() string {
@@ -2146,7 +2307,7 @@ type Started struct {
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_api_events_proto_msgTypes[14]
+	mi := &file_api_events_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2158,7 +2319,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[14]
+	mi := &file_api_events_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2171,7 +2332,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{14}
+	return file_api_events_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Started) GetManifest() *Manifest {
@@ -2207,7 +2368,7 @@ type Manifest struct {
 
 func (x *Manifest) Reset() {
 	*x = Manifest{}
-	mi := &file_api_events_proto_msgTypes[15]
+	mi := &file_api_events_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2219,7 +2380,7 @@ func (x *Manifest) String() string {
 func (*Manifest) ProtoMessage() {}
 
 func (x *Manifest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[15]
+	mi := &file_api_events_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2232,7 +2393,7 @@ func (x *Manifest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Manifest.ProtoReflect.Descriptor instead.
 func (*Manifest) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{15}
+	return file_api_events_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Manifest) GetBoundary() string {
@@ -2292,7 +2453,7 @@ type Control struct {
 
 func (x *Control) Reset() {
 	*x = Control{}
-	mi := &file_api_events_proto_msgTypes[16]
+	mi := &file_api_events_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2304,7 +2465,7 @@ func (x *Control) String() string {
 func (*Control) ProtoMessage() {}
 
 func (x *Control) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[16]
+	mi := &file_api_events_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2317,7 +2478,7 @@ func (x *Control) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Control.ProtoReflect.Descriptor instead.
 func (*Control) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{16}
+	return file_api_events_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Control) GetName() string {
@@ -2361,7 +2522,7 @@ type Ended struct {
 
 func (x *Ended) Reset() {
 	*x = Ended{}
-	mi := &file_api_events_proto_msgTypes[17]
+	mi := &file_api_events_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2373,7 +2534,7 @@ func (x *Ended) String() string {
 func (*Ended) ProtoMessage() {}
 
 func (x *Ended) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[17]
+	mi := &file_api_events_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2386,7 +2547,7 @@ func (x *Ended) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ended.ProtoReflect.Descriptor instead.
 func (*Ended) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{17}
+	return file_api_events_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Ended) GetExitCode() int32 {
@@ -2421,14 +2582,16 @@ type Change struct {
 	// What changed, in words.
 	Detail string `protobuf:"bytes,4,opt,name=detail,proto3" json:"detail,omitempty"`
 	// The new one, for CHANGE_KIND_MANIFEST.
-	Manifest      *Manifest `protobuf:"bytes,5,opt,name=manifest,proto3" json:"manifest,omitempty"`
+	Manifest *Manifest `protobuf:"bytes,5,opt,name=manifest,proto3" json:"manifest,omitempty"`
+	// For CHANGE_KIND_HEARTBEAT.
+	Heartbeat     *Heartbeat `protobuf:"bytes,6,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_api_events_proto_msgTypes[18]
+	mi := &file_api_events_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2440,7 +2603,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[18]
+	mi := &file_api_events_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2453,7 +2616,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{18}
+	return file_api_events_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Change) GetKind() ChangeKind {
@@ -2491,6 +2654,207 @@ func (x *Change) GetManifest() *Manifest {
 	return nil
 }
 
+func (x *Change) GetHeartbeat() *Heartbeat {
+	if x != nil {
+		return x.Heartbeat
+	}
+	return nil
+}
+
+// Heartbeat is the state of an agent that lives.
+type Heartbeat struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Sandboxes     uint32                 `protobuf:"varint,1,opt,name=sandboxes,proto3" json:"sandboxes,omitempty"`
+	Sinks         []*SinkStatus          `protobuf:"bytes,2,rep,name=sinks,proto3" json:"sinks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Heartbeat) Reset() {
+	*x = Heartbeat{}
+	mi := &file_api_events_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Heartbeat) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Heartbeat) ProtoMessage() {}
+
+func (x *Heartbeat) ProtoReflect() protoreflect.Message {
+	mi := &file_api_events_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
+func (*Heartbeat) Descriptor() ([]byte, []int) {
+	return file_api_events_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *Heartbeat) GetSandboxes() uint32 {
+	if x != nil {
+		return x.Sandboxes
+	}
+	return 0
+}
+
+func (x *Heartbeat) GetSinks() []*SinkStatus {
+	if x != nil {
+		return x.Sinks
+	}
+	return nil
+}
+
+// SinkStatus says how a sink is doing. Its counts outlast restarts.
+type SinkStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Why its last attempt failed; empty if that worked.
+	Failure string `protobuf:"bytes,2,opt,name=failure,proto3" json:"failure,omitempty"`
+	// The time of the oldest event that it has yet to deliver; 0 if there is none.
+	WaitingSinceUnixNano int64 `protobuf:"varint,3,opt,name=waiting_since_unix_nano,json=waitingSinceUnixNano,proto3" json:"waiting_since_unix_nano,omitempty"`
+	// What became of the events that kernels made, and of those that the agent made.
+	Actions       *Outcomes `protobuf:"bytes,4,opt,name=actions,proto3" json:"actions,omitempty"`
+	Notices       *Outcomes `protobuf:"bytes,5,opt,name=notices,proto3" json:"notices,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SinkStatus) Reset() {
+	*x = SinkStatus{}
+	mi := &file_api_events_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SinkStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SinkStatus) ProtoMessage() {}
+
+func (x *SinkStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_api_events_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SinkStatus.ProtoReflect.Descriptor instead.
+func (*SinkStatus) Descriptor() ([]byte, []int) {
+	return file_api_events_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *SinkStatus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SinkStatus) GetFailure() string {
+	if x != nil {
+		return x.Failure
+	}
+	return ""
+}
+
+func (x *SinkStatus) GetWaitingSinceUnixNano() int64 {
+	if x != nil {
+		return x.WaitingSinceUnixNano
+	}
+	return 0
+}
+
+func (x *SinkStatus) GetActions() *Outcomes {
+	if x != nil {
+		return x.Actions
+	}
+	return nil
+}
+
+func (x *SinkStatus) GetNotices() *Outcomes {
+	if x != nil {
+		return x.Notices
+	}
+	return nil
+}
+
+// Outcomes counts events by what became of them.
+type Outcomes struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Delivered     uint64                 `protobuf:"varint,1,opt,name=delivered,proto3" json:"delivered,omitempty"`
+	Filtered      uint64                 `protobuf:"varint,2,opt,name=filtered,proto3" json:"filtered,omitempty"`
+	Lost          uint64                 `protobuf:"varint,3,opt,name=lost,proto3" json:"lost,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Outcomes) Reset() {
+	*x = Outcomes{}
+	mi := &file_api_events_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Outcomes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Outcomes) ProtoMessage() {}
+
+func (x *Outcomes) ProtoReflect() protoreflect.Message {
+	mi := &file_api_events_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Outcomes.ProtoReflect.Descriptor instead.
+func (*Outcomes) Descriptor() ([]byte, []int) {
+	return file_api_events_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Outcomes) GetDelivered() uint64 {
+	if x != nil {
+		return x.Delivered
+	}
+	return 0
+}
+
+func (x *Outcomes) GetFiltered() uint64 {
+	if x != nil {
+		return x.Filtered
+	}
+	return 0
+}
+
+func (x *Outcomes) GetLost() uint64 {
+	if x != nil {
+		return x.Lost
+	}
+	return 0
+}
+
 // Caller is the process that asked for a change, as the kernel identifies it.
 type Caller struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2506,7 +2870,7 @@ type Caller struct {
 
 func (x *Caller) Reset() {
 	*x = Caller{}
-	mi := &file_api_events_proto_msgTypes[19]
+	mi := &file_api_events_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2518,7 +2882,7 @@ func (x *Caller) String() string {
 func (*Caller) ProtoMessage() {}
 
 func (x *Caller) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[19]
+	mi := &file_api_events_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2531,7 +2895,7 @@ func (x *Caller) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Caller.ProtoReflect.Descriptor instead.
 func (*Caller) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{19}
+	return file_api_events_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Caller) GetPid() uint32 {
@@ -2588,7 +2952,7 @@ type Totals struct {
 
 func (x *Totals) Reset() {
 	*x = Totals{}
-	mi := &file_api_events_proto_msgTypes[20]
+	mi := &file_api_events_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2600,7 +2964,7 @@ func (x *Totals) String() string {
 func (*Totals) ProtoMessage() {}
 
 func (x *Totals) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[20]
+	mi := &file_api_events_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2613,7 +2977,7 @@ func (x *Totals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Totals.ProtoReflect.Descriptor instead.
 func (*Totals) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{20}
+	return file_api_events_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Totals) GetEvents() uint64 {
@@ -2673,14 +3037,20 @@ type Finding struct {
 	// How many events were lost, for FINDING_KIND_LOSS.
 	Lost uint64 `protobuf:"varint,3,opt,name=lost,proto3" json:"lost,omitempty"`
 	// The key under limits, for FINDING_KIND_BREACH.
-	Limit         string `protobuf:"bytes,4,opt,name=limit,proto3" json:"limit,omitempty"`
+	Limit string `protobuf:"bytes,4,opt,name=limit,proto3" json:"limit,omitempty"`
+	// Where the events were lost.
+	Stage LossStage `protobuf:"varint,5,opt,name=stage,proto3,enum=palisade.v1.LossStage" json:"stage,omitempty"`
+	// The sink that missed them, if no other reader need have.
+	Sink string `protobuf:"bytes,6,opt,name=sink,proto3" json:"sink,omitempty"`
+	// They were notices, and not actions.
+	OfNotices     bool `protobuf:"varint,7,opt,name=of_notices,json=ofNotices,proto3" json:"of_notices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Finding) Reset() {
 	*x = Finding{}
-	mi := &file_api_events_proto_msgTypes[21]
+	mi := &file_api_events_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2692,7 +3062,7 @@ func (x *Finding) String() string {
 func (*Finding) ProtoMessage() {}
 
 func (x *Finding) ProtoReflect() protoreflect.Message {
-	mi := &file_api_events_proto_msgTypes[21]
+	mi := &file_api_events_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2705,7 +3075,7 @@ func (x *Finding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finding.ProtoReflect.Descriptor instead.
 func (*Finding) Descriptor() ([]byte, []int) {
-	return file_api_events_proto_rawDescGZIP(), []int{21}
+	return file_api_events_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Finding) GetKind() FindingKind {
@@ -2736,11 +3106,32 @@ func (x *Finding) GetLimit() string {
 	return ""
 }
 
+func (x *Finding) GetStage() LossStage {
+	if x != nil {
+		return x.Stage
+	}
+	return LossStage_LOSS_STAGE_UNSPECIFIED
+}
+
+func (x *Finding) GetSink() string {
+	if x != nil {
+		return x.Sink
+	}
+	return ""
+}
+
+func (x *Finding) GetOfNotices() bool {
+	if x != nil {
+		return x.OfNotices
+	}
+	return false
+}
+
 var File_api_events_proto protoreflect.FileDescriptor
 
 const file_api_events_proto_rawDesc = "" +
 	"\n" +
-	"\x10api/events.proto\x12\vpalisade.v1\"\x96\a\n" +
+	"\x10api/events.proto\x12\vpalisade.v1\"\xc0\a\n" +
 	"\x05Event\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12$\n" +
 	"\x0etime_unix_nano\x18\x02 \x01(\x03R\ftimeUnixNano\x12+\n" +
@@ -2753,7 +3144,8 @@ const file_api_events_proto_rawDesc = "" +
 	"\ttruncated\x18\t \x01(\bR\ttruncated\x12\x16\n" +
 	"\x06offset\x18\n" +
 	" \x01(\x04R\x06offset\x12#\n" +
-	"\rguest_session\x18\v \x01(\x06R\fguestSession\x12'\n" +
+	"\rguest_session\x18\v \x01(\x06R\fguestSession\x12(\n" +
+	"\x05tally\x18\f \x01(\v2\x12.palisade.v1.TallyR\x05tally\x12'\n" +
 	"\x04exec\x18\x10 \x01(\v2\x11.palisade.v1.ExecH\x00R\x04exec\x12'\n" +
 	"\x04exit\x18\x11 \x01(\v2\x11.palisade.v1.ExitH\x00R\x04exit\x12'\n" +
 	"\x04file\x18\x12 \x01(\v2\x11.palisade.v1.FileH\x00R\x04file\x120\n" +
@@ -2767,7 +3159,15 @@ const file_api_events_proto_rawDesc = "" +
 	"\x06lookup\x18\x18 \x01(\v2\x13.palisade.v1.LookupH\x00R\x06lookup\x12-\n" +
 	"\x06change\x18\x19 \x01(\v2\x13.palisade.v1.ChangeH\x00R\x06change\x12-\n" +
 	"\x06device\x18\x1a \x01(\v2\x13.palisade.v1.DeviceH\x00R\x06deviceB\x06\n" +
-	"\x04body\"\xf2\x01\n" +
+	"\x04body\"\xc2\x01\n" +
+	"\x05Tally\x12!\n" +
+	"\fhost_actions\x18\x01 \x01(\x04R\vhostActions\x12#\n" +
+	"\rguest_actions\x18\x02 \x01(\x04R\fguestActions\x12\x1b\n" +
+	"\thost_lost\x18\x03 \x01(\x04R\bhostLost\x12\x1d\n" +
+	"\n" +
+	"guest_lost\x18\x04 \x01(\x04R\tguestLost\x12\x18\n" +
+	"\anotices\x18\x05 \x01(\x04R\anotices\x12\x1b\n" +
+	"\tis_notice\x18\x06 \x01(\bR\bisNotice\"\xf2\x01\n" +
 	"\aSandbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x128\n" +
 	"\x06labels\x18\x02 \x03(\v2 .palisade.v1.Sandbox.LabelsEntryR\x06labels\x12\x1f\n" +
@@ -2877,13 +3277,28 @@ const file_api_events_proto_rawDesc = "" +
 	"\x06totals\x18\x02 \x01(\v2\x13.palisade.v1.TotalsR\x06totals\x12+\n" +
 	"\x05cause\x18\x03 \x01(\x0e2\x15.palisade.v1.EndCauseR\x05causeB\f\n" +
 	"\n" +
-	"_exit_code\"\xc5\x01\n" +
+	"_exit_code\"\xfb\x01\n" +
 	"\x06Change\x12+\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x17.palisade.v1.ChangeKindR\x04kind\x12+\n" +
 	"\x06caller\x18\x02 \x01(\v2\x13.palisade.v1.CallerR\x06caller\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x16\n" +
 	"\x06detail\x18\x04 \x01(\tR\x06detail\x121\n" +
-	"\bmanifest\x18\x05 \x01(\v2\x15.palisade.v1.ManifestR\bmanifest\"y\n" +
+	"\bmanifest\x18\x05 \x01(\v2\x15.palisade.v1.ManifestR\bmanifest\x124\n" +
+	"\theartbeat\x18\x06 \x01(\v2\x16.palisade.v1.HeartbeatR\theartbeat\"X\n" +
+	"\tHeartbeat\x12\x1c\n" +
+	"\tsandboxes\x18\x01 \x01(\rR\tsandboxes\x12-\n" +
+	"\x05sinks\x18\x02 \x03(\v2\x17.palisade.v1.SinkStatusR\x05sinks\"\xd3\x01\n" +
+	"\n" +
+	"SinkStatus\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\afailure\x18\x02 \x01(\tR\afailure\x125\n" +
+	"\x17waiting_since_unix_nano\x18\x03 \x01(\x03R\x14waitingSinceUnixNano\x12/\n" +
+	"\aactions\x18\x04 \x01(\v2\x15.palisade.v1.OutcomesR\aactions\x12/\n" +
+	"\anotices\x18\x05 \x01(\v2\x15.palisade.v1.OutcomesR\anotices\"X\n" +
+	"\bOutcomes\x12\x1c\n" +
+	"\tdelivered\x18\x01 \x01(\x04R\tdelivered\x12\x1a\n" +
+	"\bfiltered\x18\x02 \x01(\x04R\bfiltered\x12\x12\n" +
+	"\x04lost\x18\x03 \x01(\x04R\x04lost\"y\n" +
 	"\x06Caller\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\rR\x03pid\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\rR\x03uid\x12\x12\n" +
@@ -2899,12 +3314,16 @@ const file_api_events_proto_rawDesc = "" +
 	"\bfindings\x18\x05 \x01(\x04R\bfindings\x12\x12\n" +
 	"\x04lost\x18\x06 \x01(\x04R\x04lost\x12&\n" +
 	"\fegress_bytes\x18\a \x01(\x04H\x00R\vegressBytes\x88\x01\x01B\x0f\n" +
-	"\r_egress_bytes\"y\n" +
+	"\r_egress_bytes\"\xda\x01\n" +
 	"\aFinding\x12,\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x18.palisade.v1.FindingKindR\x04kind\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12\x12\n" +
 	"\x04lost\x18\x03 \x01(\x04R\x04lost\x12\x14\n" +
-	"\x05limit\x18\x04 \x01(\tR\x05limit*C\n" +
+	"\x05limit\x18\x04 \x01(\tR\x05limit\x12,\n" +
+	"\x05stage\x18\x05 \x01(\x0e2\x16.palisade.v1.LossStageR\x05stage\x12\x12\n" +
+	"\x04sink\x18\x06 \x01(\tR\x04sink\x12\x1d\n" +
+	"\n" +
+	"of_notices\x18\a \x01(\bR\tofNotices*C\n" +
 	"\x06Source\x12\x16\n" +
 	"\x12SOURCE_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vSOURCE_HOST\x10\x01\x12\x10\n" +
@@ -2987,7 +3406,7 @@ const file_api_events_proto_rawDesc = "" +
 	"\x10END_CAUSE_EXITED\x10\x01\x12\x15\n" +
 	"\x11END_CAUSE_STOPPED\x10\x02\x12\x16\n" +
 	"\x12END_CAUSE_DETACHED\x10\x03\x12\x12\n" +
-	"\x0eEND_CAUSE_LOST\x10\x04*\x9e\x03\n" +
+	"\x0eEND_CAUSE_LOST\x10\x04*\xb9\x03\n" +
 	"\n" +
 	"ChangeKind\x12\x1b\n" +
 	"\x17CHANGE_KIND_UNSPECIFIED\x10\x00\x12\x16\n" +
@@ -3006,7 +3425,14 @@ const file_api_events_proto_rawDesc = "" +
 	"\x17CHANGE_KIND_HOLD_LIFTED\x10\x11\x12\x1b\n" +
 	"\x17CHANGE_KIND_AGENT_START\x10\x12\x12\x1a\n" +
 	"\x16CHANGE_KIND_AGENT_STOP\x10\x13\x12\x16\n" +
-	"\x12CHANGE_KIND_UNLOAD\x10\x14*\xf5\x02\n" +
+	"\x12CHANGE_KIND_UNLOAD\x10\x14\x12\x19\n" +
+	"\x15CHANGE_KIND_HEARTBEAT\x10\x15*}\n" +
+	"\tLossStage\x12\x1a\n" +
+	"\x16LOSS_STAGE_UNSPECIFIED\x10\x00\x12\x13\n" +
+	"\x0fLOSS_STAGE_RING\x10\x01\x12\x14\n" +
+	"\x10LOSS_STAGE_GUEST\x10\x02\x12\x14\n" +
+	"\x10LOSS_STAGE_SPOOL\x10\x03\x12\x13\n" +
+	"\x0fLOSS_STAGE_SINK\x10\x04*\xf5\x02\n" +
 	"\vFindingKind\x12\x1c\n" +
 	"\x18FINDING_KIND_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11FINDING_KIND_LOSS\x10\x01\x12 \n" +
@@ -3034,8 +3460,8 @@ func file_api_events_proto_rawDescGZIP() []byte {
 	return file_api_events_proto_rawDescData
 }
 
-var file_api_events_proto_enumTypes = make([]protoimpl.EnumInfo, 10)
-var file_api_events_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_api_events_proto_enumTypes = make([]protoimpl.EnumInfo, 11)
+var file_api_events_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_api_events_proto_goTypes = []any{
 	(Source)(0),          // 0: palisade.v1.Source
 	(Action)(0),          // 1: palisade.v1.Action
@@ -3046,79 +3472,90 @@ var file_api_events_proto_goTypes = []any{
 	(ControlState)(0),    // 6: palisade.v1.ControlState
 	(EndCause)(0),        // 7: palisade.v1.EndCause
 	(ChangeKind)(0),      // 8: palisade.v1.ChangeKind
-	(FindingKind)(0),     // 9: palisade.v1.FindingKind
-	(*Event)(nil),        // 10: palisade.v1.Event
-	(*Sandbox)(nil),      // 11: palisade.v1.Sandbox
-	(*Verdict)(nil),      // 12: palisade.v1.Verdict
-	(*Process)(nil),      // 13: palisade.v1.Process
-	(*Exec)(nil),         // 14: palisade.v1.Exec
-	(*Exit)(nil),         // 15: palisade.v1.Exit
-	(*File)(nil),         // 16: palisade.v1.File
-	(*Syscall)(nil),      // 17: palisade.v1.Syscall
-	(*Connection)(nil),   // 18: palisade.v1.Connection
-	(*Endpoint)(nil),     // 19: palisade.v1.Endpoint
-	(*Traffic)(nil),      // 20: palisade.v1.Traffic
-	(*Lookup)(nil),       // 21: palisade.v1.Lookup
-	(*Device)(nil),       // 22: palisade.v1.Device
-	(*PciDevice)(nil),    // 23: palisade.v1.PciDevice
-	(*Started)(nil),      // 24: palisade.v1.Started
-	(*Manifest)(nil),     // 25: palisade.v1.Manifest
-	(*Control)(nil),      // 26: palisade.v1.Control
-	(*Ended)(nil),        // 27: palisade.v1.Ended
-	(*Change)(nil),       // 28: palisade.v1.Change
-	(*Caller)(nil),       // 29: palisade.v1.Caller
-	(*Totals)(nil),       // 30: palisade.v1.Totals
-	(*Finding)(nil),      // 31: palisade.v1.Finding
-	nil,                  // 32: palisade.v1.Sandbox.LabelsEntry
+	(LossStage)(0),       // 9: palisade.v1.LossStage
+	(FindingKind)(0),     // 10: palisade.v1.FindingKind
+	(*Event)(nil),        // 11: palisade.v1.Event
+	(*Tally)(nil),        // 12: palisade.v1.Tally
+	(*Sandbox)(nil),      // 13: palisade.v1.Sandbox
+	(*Verdict)(nil),      // 14: palisade.v1.Verdict
+	(*Process)(nil),      // 15: palisade.v1.Process
+	(*Exec)(nil),         // 16: palisade.v1.Exec
+	(*Exit)(nil),         // 17: palisade.v1.Exit
+	(*File)(nil),         // 18: palisade.v1.File
+	(*Syscall)(nil),      // 19: palisade.v1.Syscall
+	(*Connection)(nil),   // 20: palisade.v1.Connection
+	(*Endpoint)(nil),     // 21: palisade.v1.Endpoint
+	(*Traffic)(nil),      // 22: palisade.v1.Traffic
+	(*Lookup)(nil),       // 23: palisade.v1.Lookup
+	(*Device)(nil),       // 24: palisade.v1.Device
+	(*PciDevice)(nil),    // 25: palisade.v1.PciDevice
+	(*Started)(nil),      // 26: palisade.v1.Started
+	(*Manifest)(nil),     // 27: palisade.v1.Manifest
+	(*Control)(nil),      // 28: palisade.v1.Control
+	(*Ended)(nil),        // 29: palisade.v1.Ended
+	(*Change)(nil),       // 30: palisade.v1.Change
+	(*Heartbeat)(nil),    // 31: palisade.v1.Heartbeat
+	(*SinkStatus)(nil),   // 32: palisade.v1.SinkStatus
+	(*Outcomes)(nil),     // 33: palisade.v1.Outcomes
+	(*Caller)(nil),       // 34: palisade.v1.Caller
+	(*Totals)(nil),       // 35: palisade.v1.Totals
+	(*Finding)(nil),      // 36: palisade.v1.Finding
+	nil,                  // 37: palisade.v1.Sandbox.LabelsEntry
 }
 var file_api_events_proto_depIdxs = []int32{
 	0,  // 0: palisade.v1.Event.source:type_name -> palisade.v1.Source
-	11, // 1: palisade.v1.Event.sandbox:type_name -> palisade.v1.Sandbox
-	12, // 2: palisade.v1.Event.verdict:type_name -> palisade.v1.Verdict
-	13, // 3: palisade.v1.Event.process:type_name -> palisade.v1.Process
-	14, // 4: palisade.v1.Event.exec:type_name -> palisade.v1.Exec
-	15, // 5: palisade.v1.Event.exit:type_name -> palisade.v1.Exit
-	16, // 6: palisade.v1.Event.file:type_name -> palisade.v1.File
-	17, // 7: palisade.v1.Event.syscall:type_name -> palisade.v1.Syscall
-	18, // 8: palisade.v1.Event.connection:type_name -> palisade.v1.Connection
-	24, // 9: palisade.v1.Event.started:type_name -> palisade.v1.Started
-	27, // 10: palisade.v1.Event.ended:type_name -> palisade.v1.Ended
-	31, // 11: palisade.v1.Event.finding:type_name -> palisade.v1.Finding
-	21, // 12: palisade.v1.Event.lookup:type_name -> palisade.v1.Lookup
-	28, // 13: palisade.v1.Event.change:type_name -> palisade.v1.Change
-	22, // 14: palisade.v1.Event.device:type_name -> palisade.v1.Device
-	32, // 15: palisade.v1.Sandbox.labels:type_name -> palisade.v1.Sandbox.LabelsEntry
-	1,  // 16: palisade.v1.Verdict.action:type_name -> palisade.v1.Action
-	2,  // 17: palisade.v1.Verdict.reason:type_name -> palisade.v1.Reason
-	13, // 18: palisade.v1.Process.parent:type_name -> palisade.v1.Process
-	13, // 19: palisade.v1.Exec.process:type_name -> palisade.v1.Process
-	3,  // 20: palisade.v1.File.operation:type_name -> palisade.v1.FileOperation
-	4,  // 21: palisade.v1.Connection.state:type_name -> palisade.v1.ConnectionState
-	19, // 22: palisade.v1.Connection.source:type_name -> palisade.v1.Endpoint
-	19, // 23: palisade.v1.Connection.destination:type_name -> palisade.v1.Endpoint
-	20, // 24: palisade.v1.Connection.traffic:type_name -> palisade.v1.Traffic
-	13, // 25: palisade.v1.Connection.claimed_by:type_name -> palisade.v1.Process
-	19, // 26: palisade.v1.Lookup.source:type_name -> palisade.v1.Endpoint
-	19, // 27: palisade.v1.Lookup.resolver:type_name -> palisade.v1.Endpoint
-	5,  // 28: palisade.v1.Device.change:type_name -> palisade.v1.DeviceChange
-	23, // 29: palisade.v1.Device.device:type_name -> palisade.v1.PciDevice
-	25, // 30: palisade.v1.Started.manifest:type_name -> palisade.v1.Manifest
-	29, // 31: palisade.v1.Started.caller:type_name -> palisade.v1.Caller
-	26, // 32: palisade.v1.Manifest.controls:type_name -> palisade.v1.Control
-	23, // 33: palisade.v1.Manifest.devices:type_name -> palisade.v1.PciDevice
-	0,  // 34: palisade.v1.Control.where:type_name -> palisade.v1.Source
-	6,  // 35: palisade.v1.Control.state:type_name -> palisade.v1.ControlState
-	30, // 36: palisade.v1.Ended.totals:type_name -> palisade.v1.Totals
-	7,  // 37: palisade.v1.Ended.cause:type_name -> palisade.v1.EndCause
-	8,  // 38: palisade.v1.Change.kind:type_name -> palisade.v1.ChangeKind
-	29, // 39: palisade.v1.Change.caller:type_name -> palisade.v1.Caller
-	25, // 40: palisade.v1.Change.manifest:type_name -> palisade.v1.Manifest
-	9,  // 41: palisade.v1.Finding.kind:type_name -> palisade.v1.FindingKind
-	42, // [42:42] is the sub-list for method output_type
-	42, // [42:42] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	13, // 1: palisade.v1.Event.sandbox:type_name -> palisade.v1.Sandbox
+	14, // 2: palisade.v1.Event.verdict:type_name -> palisade.v1.Verdict
+	15, // 3: palisade.v1.Event.process:type_name -> palisade.v1.Process
+	12, // 4: palisade.v1.Event.tally:type_name -> palisade.v1.Tally
+	16, // 5: palisade.v1.Event.exec:type_name -> palisade.v1.Exec
+	17, // 6: palisade.v1.Event.exit:type_name -> palisade.v1.Exit
+	18, // 7: palisade.v1.Event.file:type_name -> palisade.v1.File
+	19, // 8: palisade.v1.Event.syscall:type_name -> palisade.v1.Syscall
+	20, // 9: palisade.v1.Event.connection:type_name -> palisade.v1.Connection
+	26, // 10: palisade.v1.Event.started:type_name -> palisade.v1.Started
+	29, // 11: palisade.v1.Event.ended:type_name -> palisade.v1.Ended
+	36, // 12: palisade.v1.Event.finding:type_name -> palisade.v1.Finding
+	23, // 13: palisade.v1.Event.lookup:type_name -> palisade.v1.Lookup
+	30, // 14: palisade.v1.Event.change:type_name -> palisade.v1.Change
+	24, // 15: palisade.v1.Event.device:type_name -> palisade.v1.Device
+	37, // 16: palisade.v1.Sandbox.labels:type_name -> palisade.v1.Sandbox.LabelsEntry
+	1,  // 17: palisade.v1.Verdict.action:type_name -> palisade.v1.Action
+	2,  // 18: palisade.v1.Verdict.reason:type_name -> palisade.v1.Reason
+	15, // 19: palisade.v1.Process.parent:type_name -> palisade.v1.Process
+	15, // 20: palisade.v1.Exec.process:type_name -> palisade.v1.Process
+	3,  // 21: palisade.v1.File.operation:type_name -> palisade.v1.FileOperation
+	4,  // 22: palisade.v1.Connection.state:type_name -> palisade.v1.ConnectionState
+	21, // 23: palisade.v1.Connection.source:type_name -> palisade.v1.Endpoint
+	21, // 24: palisade.v1.Connection.destination:type_name -> palisade.v1.Endpoint
+	22, // 25: palisade.v1.Connection.traffic:type_name -> palisade.v1.Traffic
+	15, // 26: palisade.v1.Connection.claimed_by:type_name -> palisade.v1.Process
+	21, // 27: palisade.v1.Lookup.source:type_name -> palisade.v1.Endpoint
+	21, // 28: palisade.v1.Lookup.resolver:type_name -> palisade.v1.Endpoint
+	5,  // 29: palisade.v1.Device.change:type_name -> palisade.v1.DeviceChange
+	25, // 30: palisade.v1.Device.device:type_name -> palisade.v1.PciDevice
+	27, // 31: palisade.v1.Started.manifest:type_name -> palisade.v1.Manifest
+	34, // 32: palisade.v1.Started.caller:type_name -> palisade.v1.Caller
+	28, // 33: palisade.v1.Manifest.controls:type_name -> palisade.v1.Control
+	25, // 34: palisade.v1.Manifest.devices:type_name -> palisade.v1.PciDevice
+	0,  // 35: palisade.v1.Control.where:type_name -> palisade.v1.Source
+	6,  // 36: palisade.v1.Control.state:type_name -> palisade.v1.ControlState
+	35, // 37: palisade.v1.Ended.totals:type_name -> palisade.v1.Totals
+	7,  // 38: palisade.v1.Ended.cause:type_name -> palisade.v1.EndCause
+	8,  // 39: palisade.v1.Change.kind:type_name -> palisade.v1.ChangeKind
+	34, // 40: palisade.v1.Change.caller:type_name -> palisade.v1.Caller
+	27, // 41: palisade.v1.Change.manifest:type_name -> palisade.v1.Manifest
+	31, // 42: palisade.v1.Change.heartbeat:type_name -> palisade.v1.Heartbeat
+	32, // 43: palisade.v1.Heartbeat.sinks:type_name -> palisade.v1.SinkStatus
+	33, // 44: palisade.v1.SinkStatus.actions:type_name -> palisade.v1.Outcomes
+	33, // 45: palisade.v1.SinkStatus.notices:type_name -> palisade.v1.Outcomes
+	10, // 46: palisade.v1.Finding.kind:type_name -> palisade.v1.FindingKind
+	9,  // 47: palisade.v1.Finding.stage:type_name -> palisade.v1.LossStage
+	48, // [48:48] is the sub-list for method output_type
+	48, // [48:48] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_api_events_proto_init() }
@@ -3139,15 +3576,15 @@ func file_api_events_proto_init() {
 		(*Event_Change)(nil),
 		(*Event_Device)(nil),
 	}
-	file_api_events_proto_msgTypes[17].OneofWrappers = []any{}
-	file_api_events_proto_msgTypes[20].OneofWrappers = []any{}
+	file_api_events_proto_msgTypes[18].OneofWrappers = []any{}
+	file_api_events_proto_msgTypes[24].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_events_proto_rawDesc), len(file_api_events_proto_rawDesc)),
-			NumEnums:      10,
-			NumMessages:   23,
+			NumEnums:      11,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

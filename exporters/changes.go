@@ -36,6 +36,7 @@ var changeTypes = map[api.ChangeKind]changeType{
 	api.ChangeKind_CHANGE_KIND_HOLD_LIFTED: {"hold", "lifted", updating, low},
 	api.ChangeKind_CHANGE_KIND_AGENT_START: {"agent", "started", starting, informational},
 	api.ChangeKind_CHANGE_KIND_AGENT_STOP:  {"agent", "stopped", stopping, informational},
+	api.ChangeKind_CHANGE_KIND_HEARTBEAT:   {"agent", "heartbeat", activity{99, "Heartbeat"}, informational},
 	api.ChangeKind_CHANGE_KIND_UNLOAD:      {"agent", "unloaded", removing, medium},
 }
 

@@ -31,9 +31,9 @@ func outcomeOf(verdict *api.Verdict) outcome {
 	}
 }
 
-// eventCode returns the two halves of metadata.event_code, which a dot joins.
+// Code returns the two halves of metadata.event_code, which a dot joins.
 // Both are empty for an event with no body.
-func eventCode(event *api.Event) (subject, what string) {
+func Code(event *api.Event) (subject, what string) {
 	result := outcomeOf(event.Verdict)
 	switch body := event.Body.(type) {
 	case *api.Event_Exec:
@@ -98,6 +98,7 @@ var (
 	endCauses      = newNames[api.EndCause](api.EndCause_name, "END_CAUSE_")
 	controlStates  = newNames[api.ControlState](api.ControlState_name, "CONTROL_STATE_")
 	sources        = newNames[api.Source](api.Source_name, "SOURCE_")
+	lossStages     = newNames[api.LossStage](api.LossStage_name, "LOSS_STAGE_")
 	actions        = newNames[api.Action](api.Action_name, "ACTION_")
 )
 

@@ -8,38 +8,20 @@ import (
 
 	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/exporters"
+	"github.com/palisade-sandbox/palisade/exporters/internal/sample"
 	"github.com/palisade-sandbox/palisade/internal/lab/ocsftest"
 )
 
-func gpu(problems ...string) *api.PciDevice {
-	return &api.PciDevice{Address: "0000:41:00.0", Id: "10de:2330", Group: 7, Problems: problems}
-}
-
-func deviceEvent(change api.DeviceChange, device *api.PciDevice) *api.Event {
-	return &api.Event{Body: &api.Event_Device{Device: &api.Device{Change: change, Device: device}}}
-}
-
 func refusedDevice(reason api.Reason) *api.Event {
-	event := deviceEvent(api.DeviceChange_DEVICE_CHANGE_REFUSED, &api.PciDevice{Group: 7})
-	event.Process = cat()
-	return judged(event, &api.Verdict{Action: api.Action_ACTION_DENY, Reason: reason, Rule: "default"})
-}
-
-func claimed(state api.ConnectionState) *api.Event {
-	event := connection(state)
-	event.GetConnection().ClaimedBy = cat()
-	return event
-}
-
-func reconfigured() *api.Event {
-	manifest := &api.Manifest{Boundary: "microvm-unsafe-dma", Vmm: "qemu", Devices: []*api.PciDevice{gpu("no reset"), {Group: 9}}}
-	return &api.Event{Body: &api.Event_Change{Change: &api.Change{Kind: api.ChangeKind_CHANGE_KIND_MANIFEST, Detail: "it got a device", Manifest: manifest}}}
+	event := sample.Device(api.DeviceChange_DEVICE_CHANGE_REFUSED, &api.PciDevice{Group: 7})
+	event.Process = sample.Cat()
+	return sample.Judged(event, &api.Verdict{Action: api.Action_ACTION_DENY, Reason: reason, Rule: "default"})
 }
 
 func TestDeviceEvents(t *testing.T) {
 	for want, event := range map[string]*api.Event{
-		"1010/1 device.assigned action=0 severity=1 {0000:41:00.0 0000:41:00.0 10de:2330} [a b]": judged(deviceEvent(api.DeviceChange_DEVICE_CHANGE_ASSIGNED, gpu("a", "b")), nil),
-		"1010/2 device.released action=0 severity=1 {0000:41:00.0 0000:41:00.0 10de:2330} []":    judged(deviceEvent(api.DeviceChange_DEVICE_CHANGE_RELEASED, gpu()), nil),
+		"1010/1 device.assigned action=0 severity=1 {0000:41:00.0 0000:41:00.0 10de:2330} [a b]": sample.Judged(sample.Device(api.DeviceChange_DEVICE_CHANGE_ASSIGNED, sample.GPU("a", "b")), nil),
+		"1010/2 device.released action=0 severity=1 {0000:41:00.0 0000:41:00.0 10de:2330} []":    sample.Judged(sample.Device(api.DeviceChange_DEVICE_CHANGE_RELEASED, sample.GPU()), nil),
 		"1010/1 device.denied action=2 severity=3 {IOMMU group 7  } []":                          refusedDevice(api.Reason_REASON_DEVICE_IN_USE),
 	} {
 		e := ocsftest.Check(t, event)
@@ -61,29 +43,29 @@ func TestADeviceThatCannotBeIdentifiedHasNoGroup(t *testing.T) {
 }
 
 func TestAGuestsClaimIsMarked(t *testing.T) {
-	event := judged(claimed(api.ConnectionState_CONNECTION_STATE_OPENED), nil)
+	event := sample.Judged(sample.Claimed(api.ConnectionState_CONNECTION_STATE_OPENED), nil)
 	e := ocsftest.Check(t, event)
 	equal(t, "claim", []string{e.Actor.Process.File.Path, e.Actor.Process.ParentProcess.Name, e.Actor.AppUID, e.Unmapped.ActorClaimedBy}, []string{"/usr/bin/cat", "sh", "a", "guest"})
 
-	event.Process = cat().Parent
+	event.Process = sample.Cat().Parent
 	e = ocsftest.Check(t, event)
 	equal(t, "what the host knows comes first", []string{e.Actor.Process.Name, e.Unmapped.ActorClaimedBy}, []string{"sh", ""})
-	equal(t, "no claim", ocsftest.Check(t, judged(connection(api.ConnectionState_CONNECTION_STATE_OPENED), nil)).Unmapped.ActorClaimedBy, "")
+	equal(t, "no claim", ocsftest.Check(t, sample.Judged(sample.Connection(api.ConnectionState_CONNECTION_STATE_OPENED), nil)).Unmapped.ActorClaimedBy, "")
 }
 
 func TestAnEscapeOutranksEverything(t *testing.T) {
-	escape := judged(finding(api.FindingKind_FINDING_KIND_VMM_ESCAPE, "x"), nil)
-	escape.Process = cat()
+	escape := sample.Judged(sample.Finding(api.FindingKind_FINDING_KIND_VMM_ESCAPE, "x"), nil)
+	escape.Process = sample.Cat()
 	e := ocsftest.Check(t, escape)
 	equal(t, "escape", fmt.Sprintln(e.Metadata.EventCode, e.SeverityID, e.Actor.Process.PID), "finding.vmm_escape 5 4\n")
 	for _, kind := range []api.FindingKind{api.FindingKind_FINDING_KIND_GUEST_SILENT, api.FindingKind_FINDING_KIND_UNREPORTED_TRAFFIC, api.FindingKind_FINDING_KIND_SEQUENCE_GAP} {
-		equal(t, kind.String(), ocsftest.Check(t, judged(finding(kind, "x"), nil)).SeverityID, 4)
+		equal(t, kind.String(), ocsftest.Check(t, sample.Judged(sample.Finding(kind, "x"), nil)).SeverityID, 4)
 	}
-	equal(t, "its denial", ocsftest.Check(t, judged(read("/a"), verdict(api.Action_ACTION_DENY, api.Reason_REASON_VMM_CONFINED))).SeverityID, 4)
+	equal(t, "its denial", ocsftest.Check(t, sample.Judged(sample.Read("/a"), sample.Verdict(api.Action_ACTION_DENY, api.Reason_REASON_VMM_CONFINED))).SeverityID, 4)
 }
 
 func TestAChangedManifestIsWritten(t *testing.T) {
-	e := ocsftest.Check(t, judged(reconfigured(), nil))
+	e := ocsftest.Check(t, sample.Judged(sample.Reconfigured(), nil))
 	equal(t, "code", e.Metadata.EventCode, "sandbox.reconfigured")
 	equal(t, "manifest", e.Unmapped.Manifest, ocsftest.Manifest{
 		Boundary: "microvm-unsafe-dma", VMM: "qemu", Controls: []ocsftest.Control{}, Uncovered: []string{},
@@ -94,13 +76,13 @@ func TestAChangedManifestIsWritten(t *testing.T) {
 func TestTextOfDevicesAndClaims(t *testing.T) {
 	var out strings.Builder
 	export(t, exporters.NewText(&out, exporters.WithAll()),
-		judged(deviceEvent(api.DeviceChange_DEVICE_CHANGE_ASSIGNED, gpu("no reset")), nil),
-		judged(deviceEvent(api.DeviceChange_DEVICE_CHANGE_RELEASED, gpu()), nil),
+		sample.Judged(sample.Device(api.DeviceChange_DEVICE_CHANGE_ASSIGNED, sample.GPU("no reset")), nil),
+		sample.Judged(sample.Device(api.DeviceChange_DEVICE_CHANGE_RELEASED, sample.GPU()), nil),
 		refusedDevice(api.Reason_REASON_DEVICE_NOT_GRANTED),
-		judged(reconfigured(), nil),
-		judged(claimed(api.ConnectionState_CONNECTION_STATE_OPENED), nil),
-		judged(claimed(api.ConnectionState_CONNECTION_STATE_REFUSED), deny()),
-		judged(execEvent(), verdict(api.Action_ACTION_DENY, api.Reason_REASON_VMM_CONFINED)),
+		sample.Judged(sample.Reconfigured(), nil),
+		sample.Judged(sample.Claimed(api.ConnectionState_CONNECTION_STATE_OPENED), nil),
+		sample.Judged(sample.Claimed(api.ConnectionState_CONNECTION_STATE_REFUSED), sample.Deny()),
+		sample.Judged(sample.Exec(), sample.Verdict(api.Action_ACTION_DENY, api.Reason_REASON_VMM_CONFINED)),
 	)
 	equal(t, "lines", strings.ReplaceAll(out.String(), "2023-11-14T22:13:20.123Z box ", ""), `assigned device 0000:41:00.0 [10de:2330], which is unsafe: no reset
 released device 0000:41:00.0 [10de:2330]

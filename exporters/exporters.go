@@ -4,6 +4,8 @@ package exporters
 
 import "github.com/palisade-sandbox/palisade/api"
 
+//go:generate go run ./internal/reference ..
+
 // Exporter writes events somewhere. Those of this package are safe for
 // concurrent use, and change no event.
 type Exporter interface {

@@ -1,25 +1,25 @@
 package exporters_test
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 	"unicode"
 
 	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/exporters"
+	"github.com/palisade-sandbox/palisade/exporters/internal/sample"
 	"github.com/palisade-sandbox/palisade/internal/lab/ocsftest"
 )
 
 // agents gives an event what an agent's stream would.
 func agents(event *api.Event) *api.Event {
-	event = judged(event, nil)
+	event = sample.Judged(event, nil)
 	event.Sandbox, event.Sequence, event.Source = nil, 0, api.Source_SOURCE_HOST
 	return event
 }
 
 func TestChangeNamesCallerAndReason(t *testing.T) {
-	e := ocsftest.Check(t, judged(change(api.ChangeKind_CHANGE_KIND_FREEZE), nil))
+	e := ocsftest.Check(t, sample.Judged(sample.Change(api.ChangeKind_CHANGE_KIND_FREEZE), nil))
 	equal(t, "change",
 		[]string{e.Metadata.EventCode, e.Message, e.Unmapped.Reason, e.Unmapped.LoginUser, e.App.UID, e.Unmapped.Sandbox.Instance, e.Actor.User.UID},
 		[]string{"sandbox.frozen", "3 processes", "leak", "ops", "box", "i1", "u"})
@@ -29,32 +29,20 @@ func TestChangeNamesCallerAndReason(t *testing.T) {
 	}
 	equal(t, "caller", e.Actor.Process, caller)
 
-	start := started()
-	start.GetStarted().Caller = change(0).GetChange().Caller
-	equal(t, "who attached", ocsftest.Check(t, judged(start, nil)).Actor.Process, caller)
+	start := sample.Started()
+	start.GetStarted().Caller = sample.Change(0).GetChange().Caller
+	equal(t, "who attached", ocsftest.Check(t, sample.Judged(start, nil)).Actor.Process, caller)
 
-	e = ocsftest.Check(t, agents(change(api.ChangeKind_CHANGE_KIND_HOLD)))
+	e = ocsftest.Check(t, agents(sample.Change(api.ChangeKind_CHANGE_KIND_HOLD)))
 	equal(t, "agent's event", []string{e.Metadata.EventCode, e.App.Name}, []string{"hold.placed", "agent"})
 	for _, absent := range []string{`"sandbox"`, `"sequence"`, `"policy"`} {
 		equal(t, absent+" in "+e.Line, strings.Contains(e.Line, absent), false)
 	}
-	equal(t, "a kind of a later build", ocsftest.Check(t, agents(change(99))).Metadata.EventCode, "change.unknown")
-}
-
-func TestReferenceClassifiesChanges(t *testing.T) {
-	rows := documented(t, "Changes", "(?m)^\\| (`.+ \\| \\d+ \\w+ \\| \\d) \\|$")
-	for _, kind := range values[api.ChangeKind](api.ChangeKind_name) {
-		e, listed := ocsftest.Check(t, judged(change(kind), nil)), false
-		for row := range rows {
-			listed = listed || strings.Contains(row, "`"+e.Metadata.EventCode+"`") &&
-				strings.Contains(row, fmt.Sprintf("| %d ", e.ActivityID)) && strings.HasSuffix(row, fmt.Sprint(e.SeverityID))
-		}
-		equal(t, "docs/events.md has the activity and severity of "+e.Metadata.EventCode, listed, true)
-	}
+	equal(t, "a kind of a later build", ocsftest.Check(t, agents(sample.Change(99))).Metadata.EventCode, "change.unknown")
 }
 
 func TestEndSaysOnlyWhatIsKnown(t *testing.T) {
-	event := judged(ended(), nil)
+	event := sample.Judged(sample.Ended(), nil)
 	equal(t, "bytes that were not counted", ocsftest.Check(t, event).Unmapped.Totals.EgressBytes, nil)
 
 	end := event.GetEnded()
@@ -66,31 +54,31 @@ func TestEndSaysOnlyWhatIsKnown(t *testing.T) {
 }
 
 func TestBreachNamesItsLimit(t *testing.T) {
-	breach := finding(api.FindingKind_FINDING_KIND_BREACH, "over")
+	breach := sample.Finding(api.FindingKind_FINDING_KIND_BREACH, "over")
 	breach.GetFinding().Limit = "egressBytes"
-	equal(t, "limit", ocsftest.Check(t, judged(breach, nil)).Unmapped.Limit, "egressBytes")
+	equal(t, "limit", ocsftest.Check(t, sample.Judged(breach, nil)).Unmapped.Limit, "egressBytes")
 }
 
 func TestTextOfEveryEvent(t *testing.T) {
-	folded, end := judged(read("/etc/shadow"), deny()), ended()
+	folded, end := sample.Judged(sample.Read("/etc/shadow"), sample.Deny()), sample.Ended()
 	folded.Count, end.GetEnded().Cause = 4, api.EndCause_END_CAUSE_STOPPED
-	isolated := verdict(api.Action_ACTION_DENY, api.Reason_REASON_ISOLATED)
+	isolated := sample.Verdict(api.Action_ACTION_DENY, api.Reason_REASON_ISOLATED)
 
 	var out strings.Builder
 	export(t, exporters.NewText(&out, exporters.WithAll()),
 		agents(&api.Event{Body: &api.Event_Change{Change: &api.Change{Kind: api.ChangeKind_CHANGE_KIND_AGENT_START}}}),
-		judged(started(), nil),
-		judged(execEvent(), nil),
-		judged(read("/a"), verdict(api.Action_ACTION_ALLOW, api.Reason_REASON_RULE)),
+		sample.Judged(sample.Started(), nil),
+		sample.Judged(sample.Exec(), nil),
+		sample.Judged(sample.Read("/a"), sample.Verdict(api.Action_ACTION_ALLOW, api.Reason_REASON_RULE)),
 		folded,
-		judged(syscallEvent("ioctl"), nil),
-		judged(lookup("a.test"), nil),
-		judged(connection(api.ConnectionState_CONNECTION_STATE_OPENED), nil),
-		judged(change(api.ChangeKind_CHANGE_KIND_ISOLATE), nil),
-		judged(connection(api.ConnectionState_CONNECTION_STATE_CLOSED), isolated),
-		judged(&api.Event{Process: cat(), Body: &api.Event_Exit{Exit: &api.Exit{Signal: 9}}}, nil),
-		judged(end, nil),
-		judged(&api.Event{}, nil),
+		sample.Judged(sample.Syscall("ioctl"), nil),
+		sample.Judged(sample.Lookup("a.test"), nil),
+		sample.Judged(sample.Connection(api.ConnectionState_CONNECTION_STATE_OPENED), nil),
+		sample.Judged(sample.Change(api.ChangeKind_CHANGE_KIND_ISOLATE), nil),
+		sample.Judged(sample.Connection(api.ConnectionState_CONNECTION_STATE_CLOSED), isolated),
+		sample.Judged(&api.Event{Process: sample.Cat(), Body: &api.Event_Exit{Exit: &api.Exit{Signal: 9}}}, nil),
+		sample.Judged(end, nil),
+		sample.Judged(&api.Event{}, nil),
 	)
 	equal(t, "lines", strings.ReplaceAll(out.String(), "2023-11-14T22:13:20.123Z ", "T "), `T - agent started
 T box started: boundary emulated-vm, files enforced
@@ -110,12 +98,12 @@ T box an event of a kind that this build doesn't know
 
 func TestEachEventIsOneSafeLine(t *testing.T) {
 	const odd = "a\n\x1b[2J\u202e"
-	oddChange, oddStart, oddExec := change(api.ChangeKind_CHANGE_KIND_STOP), started(), execEvent()
+	oddChange, oddStart, oddExec := sample.Change(api.ChangeKind_CHANGE_KIND_STOP), sample.Started(), sample.Exec()
 	c := oddChange.GetChange()
 	c.Reason, c.Detail, c.Caller.User, c.Caller.LoginUser = odd, odd, odd, odd
-	oddStart.GetStarted().Manifest.Boundary, oddExec.GetExec().Argv = odd, argv("x", odd)
+	oddStart.GetStarted().Manifest.Boundary, oddExec.GetExec().Argv = odd, sample.Argv("x", odd)
 	oddChange.Sandbox = &api.Sandbox{Id: odd}
-	events := append(samples(), oddChange, oddStart, oddExec)
+	events := append(sample.All(), oddChange, oddStart, oddExec)
 
 	var out strings.Builder
 	export(t, exporters.NewText(&out, exporters.WithAll()), events...)
@@ -131,8 +119,8 @@ func TestEachEventIsOneSafeLine(t *testing.T) {
 func TestTextShowsChangesAndLimits(t *testing.T) {
 	var out strings.Builder
 	export(t, exporters.NewText(&out),
-		judged(syscallEvent("fork"), verdict(api.Action_ACTION_DENY, api.Reason_REASON_PROCESS_LIMIT)),
-		judged(change(api.ChangeKind_CHANGE_KIND_STOP), nil))
+		sample.Judged(sample.Syscall("fork"), sample.Verdict(api.Action_ACTION_DENY, api.Reason_REASON_PROCESS_LIMIT)),
+		sample.Judged(sample.Change(api.ChangeKind_CHANGE_KIND_STOP), nil))
 	equal(t, "lines", out.String(), `palisade: denied syscall fork by /usr/bin/cat (limits.processes is reached)
 palisade: sandbox stopped by ops as root: 3 processes (reason: leak)
 `)

@@ -33,7 +33,23 @@ type ocsf struct {
 //
 // What comes from an event's Sandbox is encoded once and reused, so a Sandbox
 // must be replaced, not changed.
-func NewOCSF(w io.Writer) Exporter {
+func NewOCSF(w io.Writer) Exporter { return newOCSF(w) }
+
+// Encoder makes the same lines in memory. It is for one goroutine at a time.
+type Encoder struct{ ocsf *ocsf }
+
+// NewEncoder returns an Encoder.
+func NewEncoder() Encoder { return Encoder{newOCSF(nil)} }
+
+// Append adds the line of an event, which must have a body, with its newline.
+func (e Encoder) Append(lines []byte, event *api.Event) []byte {
+	e.ocsf.buf = lines
+	e.ocsf.encode(event)
+	lines, e.ocsf.buf = e.ocsf.buf, nil
+	return lines
+}
+
+func newOCSF(w io.Writer) *ocsf {
 	hostname, err := os.Hostname()
 	if err != nil || hostname == "" {
 		hostname = "unknown"
@@ -88,7 +104,7 @@ func (o *ocsf) encode(event *api.Event) {
 	o.int(`,"activity_id":`, activity.id)
 	o.word(`,"activity_name":`, activity.name)
 	o.int(`,"type_uid":`, class.uid*100+activity.id)
-	o.int(`,"severity_id":`, severity(event))
+	o.int(`,"severity_id":`, Severity(event))
 	if event.Count > 1 {
 		o.uint(`,"count":`, event.Count)
 	}
@@ -119,7 +135,7 @@ func (o *ocsf) verdict(event *api.Event) {
 }
 
 func (o *ocsf) metadata(event *api.Event, sandbox *sandboxParts) {
-	subject, what := eventCode(event)
+	subject, what := Code(event)
 	o.raw(`,"metadata":{"event_code":"`)
 	o.raw(subject)
 	o.raw(".")

@@ -145,9 +145,12 @@ func (o *ocsf) unmappedBody(event *api.Event) {
 		if manifest := body.Change.GetManifest(); manifest != nil {
 			o.manifest(manifest)
 		}
+		if beat := body.Change.GetHeartbeat(); beat != nil {
+			o.heartbeat(beat)
+		}
 	case *api.Event_Finding:
 		if body.Finding.GetKind() == api.FindingKind_FINDING_KIND_LOSS {
-			o.uint(`,"lost":`, body.Finding.GetLost())
+			o.loss(body.Finding)
 		}
 		o.optional(`,"limit":`, []byte(body.Finding.GetLimit()))
 	}

@@ -79,7 +79,7 @@ func fileActivity(operation api.FileOperation) activity {
 }
 
 func connectionActivity(event *api.Event) activity {
-	switch _, what := eventCode(event); what {
+	switch _, what := Code(event); what {
 	case "closed":
 		return activity{2, "Close"}
 	case "claimed":
@@ -91,7 +91,8 @@ func connectionActivity(event *api.Event) activity {
 	}
 }
 
-func severity(event *api.Event) int64 {
+// Severity returns an event's severity_id, from 1 for informational to 5 for critical.
+func Severity(event *api.Event) int64 {
 	if finding := event.GetFinding(); finding != nil {
 		switch finding.Kind {
 		case api.FindingKind_FINDING_KIND_VMM_ESCAPE:

@@ -15,6 +15,7 @@ import (
 	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/exporters"
 	"github.com/palisade-sandbox/palisade/exporters/internal/jsontext"
+	"github.com/palisade-sandbox/palisade/exporters/internal/sample"
 	"github.com/palisade-sandbox/palisade/internal/lab/ocsftest"
 )
 
@@ -38,7 +39,7 @@ func TestWritesAreWholeLinesOfTheRightSandbox(t *testing.T) {
 	var got, want []string
 	var events []*api.Event
 	for i := range 300 {
-		event := judged(read("/a"), nil)
+		event := sample.Judged(sample.Read("/a"), nil)
 		event.Sandbox = &api.Sandbox{Id: fmt.Sprint(i)}
 		events, want = append(events, event), append(want, event.Sandbox.Id)
 	}
@@ -58,7 +59,7 @@ func TestWritesAreWholeLinesOfTheRightSandbox(t *testing.T) {
 
 func TestFailuresAreReported(t *testing.T) {
 	full := writerFunc(func([]byte) (int, error) { return 0, syscall.ENOSPC })
-	event := judged(read("/a"), deny())
+	event := sample.Judged(sample.Read("/a"), sample.Deny())
 	ocsf := exporters.NewOCSF(full)
 	if ocsf.Export(&api.Event{}) == nil {
 		t.Error("an event without a body was accepted")
@@ -72,7 +73,7 @@ func TestFailuresAreReported(t *testing.T) {
 
 func TestEncodingDoesNotAllocate(t *testing.T) {
 	exporter := exporters.NewOCSF(io.Discard)
-	for _, event := range append(samples(), judged(read("/\xff\u202e"), deny())) {
+	for _, event := range append(sample.All(), sample.Judged(sample.Read("/\xff\u202e"), sample.Deny())) {
 		if event.GetStarted() != nil || event.GetEnded() != nil {
 			continue // a sandbox has one of each
 		}
@@ -87,7 +88,7 @@ func printable(line string) bool {
 }
 
 func FuzzEvent(f *testing.F) {
-	for i, event := range samples() {
+	for i, event := range sample.All() {
 		if wire, err := proto.Marshal(event); err != nil {
 			f.Fatal(err)
 		} else if i%7 == 3 {
@@ -97,7 +98,7 @@ func FuzzEvent(f *testing.F) {
 	f.Fuzz(func(t *testing.T, wire, text []byte) {
 		event := new(api.Event)
 		if proto.Unmarshal(wire, event) != nil || event.Body == nil {
-			event = judged(execEvent(), deny())
+			event = sample.Judged(sample.Exec(), sample.Deny())
 		}
 		event.Sandbox = &api.Sandbox{Labels: map[string]string{"tenant": string(text)}}
 		if file := event.GetFile(); file != nil {
@@ -130,7 +131,7 @@ func FuzzEvent(f *testing.F) {
 }
 
 func BenchmarkOCSFFileEvent(b *testing.B) {
-	exporter, event := exporters.NewOCSF(io.Discard), judged(read("/home/dev/.ssh/id_ed25519"), deny())
+	exporter, event := exporters.NewOCSF(io.Discard), sample.Judged(sample.Read("/home/dev/.ssh/id_ed25519"), sample.Deny())
 	b.ReportAllocs()
 	for b.Loop() {
 		if err := exporter.Export(event); err != nil {

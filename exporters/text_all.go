@@ -74,7 +74,7 @@ func describeOrdinary(event *api.Event) string {
 	if event.Verdict.GetReason() == api.Reason_REASON_RULE {
 		action += " (" + describeCause(event.Verdict) + ")"
 	}
-	switch _, what := eventCode(event); what {
+	switch _, what := Code(event); what {
 	case "traced", "claimed", string(denied):
 		return what + " " + action
 	default:

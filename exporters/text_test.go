@@ -9,30 +9,31 @@ import (
 
 	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/exporters"
+	"github.com/palisade-sandbox/palisade/exporters/internal/sample"
 )
 
 func TestTextLines(t *testing.T) {
-	audited := deny()
+	audited := sample.Deny()
 	audited.Audited = true
 	noRule := &api.Verdict{Action: api.Action_ACTION_DENY, Reason: api.Reason_REASON_NO_RULE, Rule: "default"}
 	protected := &api.Verdict{Action: api.Action_ACTION_DENY, Reason: api.Reason_REASON_SELF_PROTECTION, Rule: "default"}
-	inbound := connection(api.ConnectionState_CONNECTION_STATE_REFUSED)
+	inbound := sample.Connection(api.ConnectionState_CONNECTION_STATE_REFUSED)
 	inbound.GetConnection().Inbound = true
 
 	var out strings.Builder
 	export(t, exporters.NewText(&out),
-		judged(started(), nil),
-		judged(read("/allowed"), verdict(api.Action_ACTION_ALLOW, api.Reason_REASON_RULE)),
-		judged(read("/etc/shadow"), deny()),
-		judged(read("/secret"), verdict(api.Action_ACTION_KILL, api.Reason_REASON_RULE)),
-		judged(execEvent(), audited),
-		judged(syscallEvent("bpf"), protected),
-		judged(connection(api.ConnectionState_CONNECTION_STATE_REFUSED), noRule),
-		judged(connection(api.ConnectionState_CONNECTION_STATE_CLOSED), audited),
-		judged(inbound, verdict(api.Action_ACTION_DENY, api.Reason_REASON_WRONG_PORT)),
-		judged(read("/a by /bin/sh\n\x1b[2J\u202e\xff"), noRule),
-		judged(read("/"+strings.Repeat("a", 4000)+"z"), noRule),
-		judged(finding(api.FindingKind_FINDING_KIND_GUEST_STREAM, "it said \"\a\""), nil),
+		sample.Judged(sample.Started(), nil),
+		sample.Judged(sample.Read("/allowed"), sample.Verdict(api.Action_ACTION_ALLOW, api.Reason_REASON_RULE)),
+		sample.Judged(sample.Read("/etc/shadow"), sample.Deny()),
+		sample.Judged(sample.Read("/secret"), sample.Verdict(api.Action_ACTION_KILL, api.Reason_REASON_RULE)),
+		sample.Judged(sample.Exec(), audited),
+		sample.Judged(sample.Syscall("bpf"), protected),
+		sample.Judged(sample.Connection(api.ConnectionState_CONNECTION_STATE_REFUSED), noRule),
+		sample.Judged(sample.Connection(api.ConnectionState_CONNECTION_STATE_CLOSED), audited),
+		sample.Judged(inbound, sample.Verdict(api.Action_ACTION_DENY, api.Reason_REASON_WRONG_PORT)),
+		sample.Judged(sample.Read("/a by /bin/sh\n\x1b[2J\u202e\xff"), noRule),
+		sample.Judged(sample.Read("/"+strings.Repeat("a", 4000)+"z"), noRule),
+		sample.Judged(sample.Finding(api.FindingKind_FINDING_KIND_GUEST_STREAM, "it said \"\a\""), nil),
 	)
 	equal(t, "lines", out.String(), `palisade: denied read /etc/shadow by /usr/bin/cat (rule agent.yaml:7)
 palisade: killed /usr/bin/cat for read /secret (rule agent.yaml:7)
@@ -49,7 +50,7 @@ palisade: finding (guest stream): it said "\a"
 func TestTextFoldsRepeats(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var out strings.Builder
-		text, event := exporters.NewText(&out, exporters.WithCRLF()), judged(read("/a"), deny())
+		text, event := exporters.NewText(&out, exporters.WithCRLF()), sample.Judged(sample.Read("/a"), sample.Deny())
 		for range 101 {
 			export(t, text, event) // flushes each time
 		}
@@ -57,7 +58,7 @@ func TestTextFoldsRepeats(t *testing.T) {
 		export(t, text)
 		export(t, text, event)
 		time.Sleep(5 * time.Second)
-		export(t, text, event, event, event, judged(ended(), nil))
+		export(t, text, event, event, event, sample.Judged(sample.Ended(), nil))
 
 		const line = "palisade: denied read /a by /usr/bin/cat (rule agent.yaml:7)"
 		equal(t, "lines", strings.Split(out.String(), "\r\n"),
@@ -69,10 +70,10 @@ func TestTextShowsAKillInAFlood(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var events []*api.Event
 		for i := range 1000 {
-			events = append(events, judged(read(fmt.Sprint("/", i)), deny()))
+			events = append(events, sample.Judged(sample.Read(fmt.Sprint("/", i)), sample.Deny()))
 		}
 		var out strings.Builder
-		export(t, exporters.NewText(&out), append(events, judged(read("/k"), verdict(api.Action_ACTION_KILL, api.Reason_REASON_RULE)))...)
+		export(t, exporters.NewText(&out), append(events, sample.Judged(sample.Read("/k"), sample.Verdict(api.Action_ACTION_KILL, api.Reason_REASON_RULE)))...)
 		equal(t, "lines after the first 20", strings.Split(out.String(), "\n")[20:], []string{
 			"palisade: killed /usr/bin/cat for read /k (rule agent.yaml:7)",
 			"palisade: 980 more not shown; --events FILE records every one",

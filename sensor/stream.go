@@ -23,15 +23,17 @@ type Stream struct {
 	deliver func(*api.Event)
 	now     func() int64
 
-	mu             sync.Mutex   // guards what follows, and is held across deliver
-	id             *api.Sandbox // replaced, never changed; nil in an agent's stream
-	policies       []*policy    // least recently used first
-	host, guest    source
-	users          map[uint32]string
-	guestClock     guestClock
-	check          crossCheck
-	guestSeries    guestSeries
-	totals         *api.Totals
+	mu          sync.Mutex   // guards what follows, and is held across deliver
+	id          *api.Sandbox // replaced, never changed; nil in an agent's stream
+	policies    []*policy    // least recently used first
+	host, guest source
+	users       map[uint32]string
+	guestClock  guestClock
+	check       crossCheck
+	guestSeries guestSeries
+	totals      *api.Totals
+	// notices counts the events that no kernel made.
+	notices        uint64
 	started, ended bool
 }
 
@@ -45,9 +47,11 @@ type source struct {
 	processPrefix string
 
 	sequence, offset uint64
-	lastTime         int64
-	ledger           ledger
-	processes        processTable
+	// actions and lost are as in api.Tally. Unlike the ledger, they outlast a guest's session.
+	actions, lost uint64
+	lastTime      int64
+	ledger        ledger
+	processes     processTable
 }
 
 // NewStream returns the stream of the sandbox id. No other sandbox, on any
@@ -164,6 +168,7 @@ func (s *Stream) emit(from *source, event *api.Event) {
 	event.Sandbox, event.Source = s.id, from.kind
 	if s.id != nil {
 		event.Sequence = from.sequence
+		s.count(from, event)
 	}
 
 	// The present wins over order, or a clock set back would freeze all times.

@@ -77,7 +77,7 @@ func (s *Stream) AccountSynced(src api.Source, generated uint64) {
 	s.reportLoss(from)
 }
 
-// Lost reports that n events were lost after the stream had delivered them.
+// Lost reports that n events were lost in the spool, after the stream had delivered them.
 // cause says why, in words.
 func (s *Stream) Lost(n uint64, cause string) {
 	if n == 0 {
@@ -89,6 +89,7 @@ func (s *Stream) Lost(n uint64, cause string) {
 		Kind:   api.FindingKind_FINDING_KIND_LOSS,
 		Detail: fmt.Sprintf("lost %d of the recorded events: %s", n, strings.ToValidUTF8(cause, "?")),
 		Lost:   min(n, maxLost),
+		Stage:  api.LossStage_LOSS_STAGE_SPOOL,
 	})
 }
 
@@ -103,32 +104,14 @@ func (s *Stream) reportLoss(from *source) {
 		return
 	}
 	lost := l.missing + l.rejected - l.reported
-	l.reported += lost
-	finding := &api.Finding{Kind: api.FindingKind_FINDING_KIND_LOSS, Detail: lossDetail(from, lost), Lost: lost}
-	event := &api.Event{Body: &api.Event_Finding{Finding: finding}}
+	l.reported, from.lost = l.reported+lost, from.lost+lost
+	finding := &api.Finding{Kind: api.FindingKind_FINDING_KIND_LOSS, Stage: api.LossStage_LOSS_STAGE_RING, Lost: lost}
+	event, kernel := &api.Event{Body: &api.Event_Finding{Finding: finding}}, "host"
 	if from == &s.guest {
-		event.GuestSession = s.guestSeries.session
+		event.GuestSession, finding.Stage, kernel = s.guestSeries.session, api.LossStage_LOSS_STAGE_GUEST, "guest"
 	}
+	finding.Detail = fmt.Sprintf("lost %d of the %s's events", lost, kernel)
 	s.emit(&s.host, event)
-}
-
-// lossDetail is also how replayLoss tells whose loss a stored finding reports,
-// so its words are part of the stored format.
-func lossDetail(from *source, lost uint64) string {
-	kernel := "host"
-	if from.kind == api.Source_SOURCE_GUEST {
-		kernel = "guest"
-	}
-	return fmt.Sprintf("lost %d of the %s's events", lost, kernel)
-}
-
-// replayLoss keeps the loss that a stored finding told of from being told again.
-func (s *Stream) replayLoss(finding *api.Finding) {
-	for _, from := range []*source{&s.host, &s.guest} {
-		if finding.GetLost() > 0 && finding.Detail == lossDetail(from, finding.Lost) {
-			from.ledger.reported += finding.Lost
-		}
-	}
 }
 
 // reject counts a discarded guest event. Only the first gets a finding of its

@@ -65,11 +65,11 @@ func (s *Stream) code(c *codec) {
 		c.message(s.id)
 	}
 	c.message(s.totals)
-	number(c, &s.guestSeries.session, &s.guestSeries.highest, &s.guestSeries.skipped, &s.guestSeries.told)
+	number(c, &s.notices, &s.guestSeries.session, &s.guestSeries.highest, &s.guestSeries.skipped, &s.guestSeries.told)
 	for _, from := range []*source{&s.host, &s.guest} {
 		l := &from.ledger
 		c.text(&from.processPrefix)
-		number(c, &from.sequence, &from.offset, &l.received, &l.rejected, &l.missing, &l.reported, &l.due)
+		number(c, &from.sequence, &from.offset, &from.actions, &from.lost, &l.received, &l.rejected, &l.missing, &l.reported, &l.due)
 		number(c, &from.lastTime, &l.dueSince)
 		from.processes.code(c)
 	}
@@ -90,8 +90,9 @@ func (s *Stream) Replay(event *api.Event) {
 	from.sequence = event.Sequence
 	s.enterSession(event.GuestSession)
 	if fromKernel(event) {
-		from.receive(event.Offset)
+		from.offset = max(from.offset, event.Offset)
 	}
+	s.catchUp(event.Tally)
 	if event.Process != nil {
 		from.processes.attribute(asReported(event), from.processPrefix, nil)
 	}
@@ -103,8 +104,6 @@ func (s *Stream) Replay(event *api.Event) {
 		s.guest.lastTime = min(s.guest.lastTime, event.TimeUnixNano)
 	case *api.Event_Change:
 		s.setIdentity(id)
-	case *api.Event_Finding:
-		s.replayLoss(body.Finding)
 	case *api.Event_Ended:
 		if totals := body.Ended.GetTotals(); totals != nil {
 			s.totals = proto.CloneOf(totals)

@@ -25,7 +25,7 @@ them off. Policies in --policies are reloaded when they change, and on SIGHUP.`,
   palisade agent --config /etc/palisade/agent.yaml --events /var/log/palisade.jsonl`,
 		Args: arguments(),
 	}
-	daemon := agent.Daemon{Stdout: env.stdout}
+	daemon := agent.Daemon{Options: agent.Options{Stdout: env.stdout}}
 	addOnceFlag(cmd, &daemon.ConfigFile, "config", "the configuration `FILE`")
 	addOnceFlag(cmd, &daemon.PolicyDir, "policies", "the `DIR` of the policies that sandboxes can name")
 	addOnceFlag(cmd, &daemon.Events, "events", "also add each event to `FILE|-`, as a line of OCSF JSON")

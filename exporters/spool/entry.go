@@ -73,6 +73,7 @@ func marshalEvent(event *api.Event) ([]byte, error) {
 		Truncated:    event.GetTruncated(),
 		Offset:       event.GetOffset(),
 		GuestSession: event.GetGuestSession(),
+		Tally:        event.GetTally(),
 		Body:         event.GetBody(),
 	})
 }

@@ -129,6 +129,16 @@ func (s *Spool) End() uint64 {
 	return s.end
 }
 
+// Size returns the space that the files take, and the most that they may.
+func (s *Spool) Size() (bytes, most int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, g := range s.segments {
+		bytes += diskBytes(g.size)
+	}
+	return bytes, s.maxBytes
+}
+
 // Close flushes and syncs the spool. Readers get an error that matches
 // os.ErrClosed where they would have waited. Losses that nobody has collected,
 // and events that could not be written, are counted by the next Open.

@@ -16,6 +16,7 @@ import (
 func TestEventsComeBackUnchanged(t *testing.T) {
 	full := &api.Event{
 		Uid: "full", TimeUnixNano: 1, Source: api.Source_SOURCE_GUEST, Sequence: 2, Count: 3, Truncated: true, Offset: 4, GuestSession: 5,
+		Tally:   &api.Tally{Notices: 1},
 		Sandbox: &api.Sandbox{Id: "a", Instance: "i", Labels: map[string]string{"k": "v"}, PolicyName: "p", PolicyVersion: "1"},
 		Verdict: &api.Verdict{Action: api.Action_ACTION_KILL}, Process: &api.Process{Pid: 5},
 		Body: &api.Event_Exit{Exit: &api.Exit{Code: 6}},

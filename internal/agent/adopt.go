@@ -31,6 +31,9 @@ func (a *Agent) adopt() error {
 	if err != nil {
 		return err
 	}
+	if err := a.openSinks(reporters); err != nil {
+		return err
+	}
 	for kernel, r := range records {
 		if r == nil {
 			// Its record comes before its first rule, and goes after its last.
@@ -79,7 +82,7 @@ func (a *Agent) readRecord(number uint32) (*record, error) {
 
 // blankReporter returns a sandbox's reporter as it was before its first event.
 func (a *Agent) blankReporter(number uint32, r *record) (*reporter, error) {
-	report, name := newReporter(r.identity(), a.spool.Append), noteName(olderNote, number)
+	report, name := newReporter(r.identity(), a.store, a.redactor), noteName(olderNote, number)
 	data, err := a.enforcer.Note(name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return report, nil

@@ -10,10 +10,13 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/enforcer"
+	"github.com/palisade-sandbox/palisade/exporters/metrics"
+	"github.com/palisade-sandbox/palisade/exporters/redact"
 	"github.com/palisade-sandbox/palisade/exporters/spool"
 	"github.com/palisade-sandbox/palisade/internal/catalog"
 	"github.com/palisade-sandbox/palisade/internal/config"
@@ -40,6 +43,9 @@ type Options struct {
 	PolicyDir string
 	// ConfigFile may be empty too.
 	ConfigFile string
+	// Events is a file to which OCSF lines are added, "-" for Stdout, or empty.
+	Events string
+	Stdout *os.File
 	// Socket is where the host's agent listens.
 	Socket string
 	// Private is for an agent that ends with its sandboxes. Nothing will adopt
@@ -60,6 +66,9 @@ type Agent struct {
 	enforcer  *enforcer.Enforcer
 	spool     *spool.Spool
 	ring      *sensor.Ring
+	redactor  *redact.Redactor
+	metrics   *metrics.Metrics
+	delivery  delivery
 	own       *sensor.Stream // the events that have no sandbox
 	workloads *workload.Host
 	addresses network.HostWatcher
@@ -86,6 +95,8 @@ type Agent struct {
 	// firstCursor precedes the events of this agent. checkpointed is the cursor of its last checkpoint.
 	firstCursor, checkpointed uint64
 	complaints                complaints
+	// repaired is when the programs were last checked.
+	repaired atomic.Pointer[time.Time]
 	// closers are closed last to first.
 	closers []io.Closer
 }
@@ -116,6 +127,9 @@ func Open(options Options) (_ *Agent, err error) {
 	if err := a.adopt(); err != nil {
 		return nil, err
 	}
+	a.repaired.Store(new(time.Now()))
+	a.delivery.start()
+	a.background.Go(a.beat)
 	a.background.Go(a.repair)
 	a.background.Go(a.upkeep)
 	if !options.Private && !options.unloading && len(a.config.Discover) > 0 {
@@ -156,7 +170,8 @@ func (a *Agent) acquire() (err error) {
 	}
 	a.closers = append(a.closers, a.spool)
 	a.firstCursor = a.spool.End()
-	a.own = sensor.NewAgentStream(a.spool.Append)
+	a.redactor, a.metrics = redact.New(!a.config.Redact.NoBuiltin, a.config.Redact.Patterns), metrics.New(a.measure)
+	a.own = sensor.NewAgentStream(func(event *api.Event) { a.redactor.Event(event); a.store(event) })
 	a.reportProblems(problems)
 	if a.workloads, err = workload.NewHost(); err != nil {
 		return err
@@ -278,7 +293,7 @@ func (a *Agent) quiesce() (err error) {
 }
 
 func (a *Agent) release() error {
-	err := a.quiesce()
+	err := errors.Join(a.quiesce(), a.stopSinks())
 	for _, closer := range slices.Backward(a.closers) {
 		err = errors.Join(err, closer.Close())
 	}

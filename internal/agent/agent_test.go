@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/palisade-sandbox/palisade/api"
+	"github.com/palisade-sandbox/palisade/exporters/redact"
 	"github.com/palisade-sandbox/palisade/policies"
 )
 
@@ -100,7 +101,7 @@ func FuzzLabels(f *testing.F) {
 
 func TestStartEventComesFirstAndEarlyOverflowIsLoss(t *testing.T) {
 	var events []*api.Event
-	r := newReporter(&api.Sandbox{Id: "s"}, func(e *api.Event) { events = append(events, e) })
+	r := newReporter(&api.Sandbox{Id: "s"}, func(e *api.Event) { events = append(events, e) }, redact.New(true, nil))
 	const generated = maxEarlyEvents + 7
 	for range generated {
 		r.fromHost(&api.Event{Body: &api.Event_Connection{Connection: &api.Connection{}}})

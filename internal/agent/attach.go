@@ -102,7 +102,7 @@ func (a *Agent) attach(ctx context.Context, request *api.AttachRequest, by *disc
 		return nil, nil, errors.Join(coded(connect.CodeResourceExhausted, err), found.close())
 	}
 
-	s := a.newSandbox(kernel, r, found.workload, found.holder, newReporter(r.identity(), a.spool.Append))
+	s := a.newSandbox(kernel, r, found.workload, found.holder, newReporter(r.identity(), a.store, a.redactor))
 	s.machine = found.machine
 	ctx, s.abort = context.WithCancelCause(ctx)
 	defer s.abort(nil)
@@ -203,7 +203,7 @@ func (s *sandbox) describeProcesses() error {
 	if len(older) == 0 {
 		return nil
 	}
-	s.report.stream.Know(older)
+	s.report.tell(older) // which redacts them
 	return s.agent.enforcer.SetNote(noteName(olderNote, s.kernel.Number()), encode(older))
 }
 

@@ -90,7 +90,7 @@ func (a *Agent) recollect(wanted map[string]*reporter) (reporters map[string]*re
 				rebooted = false // the last agent ran in this boot, but left no checkpoint in it
 			}
 			if reporters[instance] == nil {
-				reporters[instance] = newReporter(event.GetSandbox(), a.spool.Append)
+				reporters[instance] = newReporter(event.GetSandbox(), a.store, a.redactor)
 			}
 			reporters[instance].replay(event)
 			if event.GetEnded() != nil && wanted[instance] == nil {
@@ -111,7 +111,7 @@ func (a *Agent) readCheckpoint() (c checkpoint, reporters map[string]*reporter, 
 	}
 	reporters = map[string]*reporter{}
 	for instance, saved := range c.Sandboxes {
-		if reporters[instance], err = restoreReporter(saved, a.spool.Append); err != nil {
+		if reporters[instance], err = restoreReporter(saved, a.store, a.redactor); err != nil {
 			return c, nil, fmt.Errorf("read %s: %w", name, err)
 		}
 	}

@@ -15,9 +15,6 @@ import (
 // Daemon configures Serve.
 type Daemon struct {
 	Options
-	// Events is a file to which OCSF lines are added, "-" for Stdout, or empty.
-	Events string
-	Stdout *os.File
 	// Ready is called once the sandboxes are adopted and the socket takes calls.
 	Ready func(adopted int)
 }
@@ -35,7 +32,7 @@ func Serve(ctx context.Context, daemon Daemon) (err error) {
 	if err != nil {
 		return err
 	}
-	server, export, err := a.publish(daemon)
+	server, err := a.publish(daemon)
 	if err != nil {
 		return errors.Join(err, a.Close())
 	}
@@ -47,7 +44,6 @@ func Serve(ctx context.Context, daemon Daemon) (err error) {
 		}
 	})
 	helpers.Go(func() { a.catalog.Watch(a.life, func() { a.Reload(directoryChanged) }) })
-	helpers.Go(func() { export.run(serving) })
 	daemon.Ready(len(a.sandboxes.all()))
 
 	for ctx.Err() == nil && a.life.Err() == nil {
@@ -65,14 +61,13 @@ func Serve(ctx context.Context, daemon Daemon) (err error) {
 }
 
 // publish opens the ways in and out.
-func (a *Agent) publish(daemon Daemon) (*control.Server, *export, error) {
-	export, err := a.openExport(daemon.Events, daemon.Stdout)
-	if err != nil {
-		return nil, nil, err
+func (a *Agent) publish(daemon Daemon) (*control.Server, error) {
+	if err := a.serveMetrics(); err != nil {
+		return nil, err
 	}
 	server, err := control.Listen(control.ServerOptions{Socket: daemon.Socket, Group: a.config.SocketGroup, Admit: a.admit})
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	// A workload that replaced the socket could pose as the agent.
 	socket, err := filepath.Abs(daemon.Socket)
@@ -84,7 +79,7 @@ func (a *Agent) publish(daemon Daemon) (*control.Server, *export, error) {
 		err = errors.Join(a.enforcer.Protect(protected), a.holds.publish(socket))
 	}
 	if err != nil {
-		return nil, nil, errors.Join(err, server.Close())
+		return nil, errors.Join(err, server.Close())
 	}
-	return server, export, nil
+	return server, nil
 }

@@ -17,7 +17,7 @@ const (
 
 	checkpointName = "checkpoint.json"
 	holdsName      = "holds.json"
-	cursorName     = "events.cursor"
+	sinksName      = "sinks"
 )
 
 // formatVersion is the version of each JSON document that the agent stores, in a file or a note.

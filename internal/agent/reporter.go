@@ -8,6 +8,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/palisade-sandbox/palisade/api"
+	"github.com/palisade-sandbox/palisade/exporters/redact"
+	"github.com/palisade-sandbox/palisade/exporters/sinks"
 	"github.com/palisade-sandbox/palisade/internal/denials"
 	"github.com/palisade-sandbox/palisade/policies"
 	"github.com/palisade-sandbox/palisade/sensor"
@@ -26,7 +28,9 @@ const (
 // although rules hold and a guest talks before the manifest is known, and it
 // notes what the limits need to know. A sandbox that never starts reports nothing.
 type reporter struct {
-	stream   *sensor.Stream
+	stream *sensor.Stream
+	// redactor comes before the stream, whose table of processes is stored too.
+	redactor *redact.Redactor
 	restored bool
 	// denied gets a token when the sandbox is denied something.
 	denied chan struct{}
@@ -53,14 +57,14 @@ type savedReporter struct {
 	Changed     time.Time `json:"changed,omitzero"`
 }
 
-func newReporter(id *api.Sandbox, store func(*api.Event)) *reporter {
-	r := &reporter{denied: make(chan struct{}, 1)}
+func newReporter(id *api.Sandbox, store func(*api.Event), redactor *redact.Redactor) *reporter {
+	r := &reporter{redactor: redactor, denied: make(chan struct{}, 1)}
 	r.stream = sensor.NewStream(id, r.deliverTo(store))
 	return r
 }
 
-func restoreReporter(saved savedReporter, store func(*api.Event)) (_ *reporter, err error) {
-	r := &reporter{denied: make(chan struct{}, 1), restored: true, forkRefused: saved.ForkRefused, changed: saved.Changed}
+func restoreReporter(saved savedReporter, store func(*api.Event), redactor *redact.Redactor) (_ *reporter, err error) {
+	r := &reporter{redactor: redactor, denied: make(chan struct{}, 1), restored: true, forkRefused: saved.ForkRefused, changed: saved.Changed}
 	if r.stream, err = sensor.RestoreStream(saved.Stream, r.deliverTo(store)); err != nil {
 		return nil, err
 	}
@@ -122,14 +126,25 @@ func (r *reporter) save() (savedReporter, bool) {
 
 // know gives the stream the processes that are older than it, unless a checkpoint has.
 func (r *reporter) know(describe func() []*api.Process) {
-	if r.restored {
-		return
+	if !r.restored {
+		r.tell(describe())
 	}
-	processes := describe()
+}
+
+// tell redacts processes that are older than the sandbox, and gives them to the stream.
+func (r *reporter) tell(processes []*api.Process) {
+	for _, p := range processes {
+		r.redactor.Process(p)
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.stream.Know(processes)
 	r.saved = nil
+}
+
+func (r *reporter) standing() (s sinks.Standing) {
+	s.Sandbox, s.Tally = r.stream.Tally()
+	return s
 }
 
 // refusals returns how many distinct targets were denied, and when a fork last was.
@@ -172,9 +187,13 @@ func (r *reporter) afterStart(report func()) {
 	}
 }
 
-func (r *reporter) fromHost(event *api.Event) { r.afterStart(func() { r.stream.Host(event) }) }
+func (r *reporter) fromHost(event *api.Event) {
+	r.redactor.Event(event)
+	r.afterStart(func() { r.stream.Host(event) })
+}
 
 func (r *reporter) fromGuest(event *api.Event) {
+	r.redactor.Event(event)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.started {

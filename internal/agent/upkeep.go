@@ -20,6 +20,7 @@ const (
 func (a *Agent) repair() {
 	for sleep(a.life, upkeepInterval) {
 		a.reportFaults(a.enforcer.Repair())
+		a.repaired.Store(new(time.Now()))
 		_, err := a.takeInventory()
 		a.complain("devices", err)
 	}
@@ -89,23 +90,30 @@ func (a *Agent) reportSpoolLosses() {
 	}
 }
 
-// complaints holds the topics on which the agent is failing.
+// complaints holds, by topic, why the agent's last attempt failed.
 type complaints struct {
 	mu      sync.Mutex
-	failing map[string]bool
+	failing map[string]error
+}
+
+func (c *complaints) about(topic string) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.failing[topic]
 }
 
 // complain reports err, unless the last attempt on that topic failed too.
 func (a *Agent) complain(topic string, err error) {
 	c := &a.complaints
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err != nil && !c.failing[topic] {
+	fresh := err != nil && c.failing[topic] == nil
+	if c.failing == nil {
+		c.failing = map[string]error{}
+	}
+	c.failing[topic] = err
+	c.mu.Unlock()
+	if fresh {
 		a.own.Host(findingEvent(api.FindingKind_FINDING_KIND_DEGRADED, err.Error()))
 		a.options.Warn(err.Error())
 	}
-	if c.failing == nil {
-		c.failing = map[string]bool{}
-	}
-	c.failing[topic] = err != nil
 }

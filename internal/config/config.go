@@ -30,6 +30,13 @@ type Config struct {
 	DeviceDelegates []string
 	// Silence is how long a running guest's sensor may be quiet, and GuestWait how long it gets to answer at first.
 	Silence, GuestWait time.Duration
+
+	Sinks  []Sink
+	Redact Redact
+	// Metrics is the address on which metrics and health are served, if any.
+	Metrics string
+	// Heartbeat is how often the agent says that it lives.
+	Heartbeat time.Duration
 }
 
 // Spool bounds the events that are kept on disk.
@@ -54,10 +61,12 @@ type file struct {
 	Silence         silence             `key:"silence"`
 	GuestWait       strictyaml.Duration `key:"guestWait"`
 
+	Sinks     sinks         `key:"sinks"`
+	Redact    redaction     `key:"redact"`
+	Metrics   listenAddress `key:"metrics"`
+	Heartbeat heartbeat     `key:"heartbeat"`
+
 	SecretsDir struct{} `key:"secretsDir" is:"unsupported"`
-	Metrics    struct{} `key:"metrics" is:"unsupported"`
-	Redact     struct{} `key:"redact" is:"unsupported"`
-	Sinks      struct{} `key:"sinks" is:"unsupported"`
 }
 
 var format = strictyaml.Format{Noun: "configuration", IfLarge: "check that it is the agent's configuration"}
@@ -85,6 +94,7 @@ func parse(path string, data []byte) (Config, error) {
 	if err != nil {
 		return Config{}, err
 	}
+	redact, _ := f.Redact.compile() // it has been checked
 	return Config{
 		DNS:         f.DNS.distinct(),
 		SocketGroup: string(f.SocketGroup),
@@ -94,5 +104,7 @@ func parse(path string, data []byte) (Config, error) {
 		Discover: texts(f.Discover), DefaultPolicy: string(f.DefaultPolicy),
 		VMMPaths: texts(f.VMMPaths), DeviceDelegates: texts(f.DeviceDelegates),
 		Silence: time.Duration(f.Silence), GuestWait: time.Duration(f.GuestWait),
+
+		Sinks: f.Sinks.plain(), Redact: redact, Metrics: string(f.Metrics), Heartbeat: time.Duration(f.Heartbeat),
 	}, nil
 }

@@ -19,6 +19,17 @@ func TestEveryKey(t *testing.T) {
 		SocketGroup: "orchestrator", Pins: "/sys/fs/bpf/palisade", Spool: Spool{MaxBytes: 4 << 30, Keep: 72 * time.Hour},
 		Discover: []string{"firecracker", "qemu"}, DefaultPolicy: "baseline", VMMPaths: []string{"/srv/snapshots"},
 		DeviceDelegates: []string{"/usr/sbin/libvirtd"}, Silence: 20 * time.Second, GuestWait: time.Minute,
+		Metrics: "127.0.0.1:9464", Heartbeat: 30 * time.Second,
+		Redact: Redact{NoBuiltin: true, Patterns: map[string]*regexp.Regexp{"corp": regexp.MustCompile("ck_[0-9a-f]{32}")}},
+		Sinks: []Sink{
+			{Type: "file", Name: "file", Path: "/var/log/palisade/events.jsonl", MaxBytes: 1 << 30, MaxFiles: 3},
+			{Type: "splunk", Name: "splunk", URL: "https://hec.example:8088", TokenFile: "/etc/palisade/hec", Index: "main", Events: []string{"finding", "denied", "exec"}},
+			{
+				Type: "kafka", Name: "bus", Brokers: []string{"kafka.example:9093"}, Topic: "events", SASL: "scram-sha-256", Username: "u", PasswordFile: "/p",
+				TLS: &TLS{CAFile: "/ca", CertFile: "/c", KeyFile: "/k", ServerName: "n"}, MaxEventBytes: 64 << 10, BatchBytes: 128 << 10, BatchWait: 5 * time.Second,
+			},
+			{Type: "syslog", Name: "syslog", Address: "[2001:db8::1]:6514"},
+		},
 	}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v and %v, want %+v", got, err, want)
@@ -57,6 +68,11 @@ func TestRefusals(t *testing.T) {
 		"discover: qemu":                "discover must be a list",
 		"defaultPolicy: ./a.yaml":       "isn't a policy's name",
 		"vmmPaths: [/srv/**]":           "isn't the absolute path of one file or directory",
+		"metrics: 9464":                 "write it like 127.0.0.1:9464",
+		"heartbeat: 1ms":                "less than 1s",
+		"redact: {builtin: no}":         "true, false",
+		"redact: {patterns: {a: '('}}":  "isn't a regular expression",
+		"redact: {patterns: {a: 'b*'}}": "matches where there is nothing",
 		"silence: 1s":                   "is less than 5s",
 		"pins: /":                       "isn't the absolute path",
 		"pins: /a\npins: /b":            `c.yaml:2: the configuration has the key "pins" twice`,
@@ -69,10 +85,29 @@ func TestRefusals(t *testing.T) {
 		"dns: [192.0.2.1, 192.0.2.2, 192.0.2.3, 192.0.2.4]": "more than the 3 resolvers",
 		"pins: /a\n---\npins: /b":                           "c.yaml:3: a second YAML document",
 	}
-	for _, key := range []string{"secretsDir", "metrics", "redact", "sinks"} {
-		for _, value := range []string{"", " a", " []", " {a: [b]}"} {
-			cases["\n"+key+":"+value] = `c.yaml:2: the configuration has the key "` + key + `", which this build doesn't support`
-		}
+	for _, value := range []string{"", " a", " []", " {a: [b]}"} {
+		cases["\nsecretsDir:"+value] = `c.yaml:2: the configuration has the key "secretsDir", which this build doesn't support`
+	}
+	for text, want := range map[string]string{
+		"{type: splnk}":                                             `did you mean "splunk"?`,
+		"{path: /a}":                                                "needs the key type",
+		"{type: splunk, url: 'https://a.test'}":                     "c.yaml:2: sinks has a splunk sink without tokenFile",
+		"{type: file, path: /a, topic: b}":                          "with topic, which that type doesn't take",
+		"{type: file, path: /a, events: []}":                        "an empty list of events",
+		"{type: file, path: /a, events: [findings]}":                `did you mean "finding"?`,
+		"{type: file, path: /a, maxEventBytes: 100}":                "from 4KiB to 4MiB",
+		"{type: file, path: /a, name: ../b}":                        "isn't a name",
+		"{type: file, path: /a}\n- {type: file, path: /b}":          "two named file",
+		"{type: file, path: /a}\n- {type: file, path: /a, name: b}": "two that write /a",
+		"{type: otlp, url: a.test}":                                 "isn't a URL",
+		"{type: otlp, url: 'https://u@a.test'}":                     "has a login",
+		"{type: otlp, url: 'http://a.test', tls: {}}":               "use https",
+		"{type: otlp, url: 'http://a.test', username: u}":           "half of a login",
+		"{type: syslog, address: a.test}":                           "isn't a host and a port",
+		"{type: syslog, address: 'a:1', tls: {certFile: /c}}":       "half of a client certificate",
+		"{type: kafka, brokers: ['a:1'], topic: 'a{date}'}":         "only an elasticsearch index",
+	} {
+		cases["sinks:\n- "+text] = want
 	}
 	for text, want := range cases {
 		if _, err := parse("c.yaml", []byte(text)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n") {

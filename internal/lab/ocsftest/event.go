@@ -119,6 +119,13 @@ type Unmapped struct {
 	Device                  Device
 	Manifest                Manifest
 	Totals                  Totals
+	Loss                    Loss
+}
+
+// Loss says where events were lost.
+type Loss struct {
+	Stage, Sink string
+	OfNotices   bool `json:"of_notices"`
 }
 
 // Totals is what an end event counts.
