@@ -13,6 +13,7 @@ import (
 	"github.com/palisade-sandbox/palisade/e2e/daemon"
 	"github.com/palisade-sandbox/palisade/e2e/harness"
 	"github.com/palisade-sandbox/palisade/internal/lab/ocsftest"
+	"github.com/palisade-sandbox/palisade/internal/lab/siem"
 	"github.com/palisade-sandbox/palisade/internal/testbed"
 )
 
@@ -151,7 +152,8 @@ func TestPrivateAgentTakesLimitsAndConfiguration(t *testing.T) {
 	}).Finished(137)
 	result.Printed("nameserver " + testbed.ServerB)
 	result.Said("limits.denials")
-	if breach := result.Event("finding.breach", ""); breach.Unmapped.Limit != "denials" {
+	breach := result.Event("finding.breach", "")
+	if siem.Detects(t, "limit-breached", breach); breach.Unmapped.Limit != "denials" {
 		t.Errorf("want a breach of denials: %s", breach)
 	}
 

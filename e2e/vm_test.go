@@ -15,6 +15,7 @@ import (
 	"github.com/palisade-sandbox/palisade/e2e/harness"
 	"github.com/palisade-sandbox/palisade/e2e/scenario"
 	"github.com/palisade-sandbox/palisade/internal/lab/ocsftest"
+	"github.com/palisade-sandbox/palisade/internal/lab/siem"
 	"github.com/palisade-sandbox/palisade/vmm"
 )
 
@@ -92,9 +93,13 @@ func TestForbiddenEntryPointNeverRuns(t *testing.T) {
 		Boundary: harness.VM,
 		Policy:   harness.Header + "exec: {kill: [/workspace/**]}\n",
 		Flags:    []string{"--workspace", workspace},
-		Command:  []string{"/workspace/echo", "it ran"},
+		Command:  []string{"/workspace/echo", "it ran", "--token", "t0k3n"},
 	}).Finished(137)
-	result.Event("exec.killed", "/workspace/echo")
+	killed := result.Event("exec.killed", "/workspace/echo")
+	siem.Detects(t, "process-killed", killed)
+	if want := "/workspace/echo it ran --token [redacted:secret]"; killed.Process.CmdLine != want {
+		t.Errorf("want %s in %s", want, killed)
+	}
 	if result.Stdout != "" {
 		t.Errorf("got %s", result)
 	}
@@ -161,7 +166,8 @@ func TestUnreportedTrafficAndALostGuestAreFindings(t *testing.T) {
 	})
 	harness.Must(t, syscall.Kill(vmmOf(rig, run), syscall.SIGKILL))
 	result := run.Wait().Bracketed(125)
-	result.Event("finding.guest_stream", "")
+	siem.Detects(t, "guest-sensor-lost", result.Event("finding.guest_stream", ""))
+	siem.Detects(t, "unreported-traffic", result.Event("finding.unreported_traffic", ""))
 	result.Said("lost the sandbox's init")
 	onlyTheSYNIsUnreported(t, result)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/palisade-sandbox/palisade/e2e/harness"
 	"github.com/palisade-sandbox/palisade/internal/lab/ocsftest"
+	"github.com/palisade-sandbox/palisade/internal/lab/siem"
 )
 
 // client is one use of a real program, and what must come of it.
@@ -52,7 +53,13 @@ func hostname(e ocsftest.Event) string { return cmp.Or(e.Query.Hostname, e.DstEn
 func reported(t *testing.T, policy string, result harness.Result, wanted ...event) {
 	t.Helper()
 	for _, want := range wanted {
-		if slices.ContainsFunc(result.Events, func(got ocsftest.Event) bool { return want.matches(policy, got) }) {
+		if i := slices.IndexFunc(result.Events, func(got ocsftest.Event) bool { return want.matches(policy, got) }); i >= 0 {
+			switch want.code + " " + want.reason {
+			case "connection.denied private_address":
+				siem.Detects(t, "private-address", result.Events[i])
+			case "connection.denied name_mismatch":
+				siem.Detects(t, "name-mismatch", result.Events[i])
+			}
 			continue
 		}
 		var near []string

@@ -15,6 +15,7 @@ import (
 
 	"github.com/palisade-sandbox/palisade/e2e/daemon"
 	"github.com/palisade-sandbox/palisade/e2e/harness"
+	"github.com/palisade-sandbox/palisade/internal/lab/siem"
 	"github.com/palisade-sandbox/palisade/internal/statedir"
 )
 
@@ -120,7 +121,9 @@ func TestAFullDisk(t *testing.T) {
 	b.deny(3000, count)
 
 	harness.Must(t, os.Remove(filler))
-	lost := int(w.AwaitEvent("finding.loss", "job").Unmapped.Lost)
+	loss := w.AwaitEvent("finding.loss", "job")
+	siem.Detects(t, "events-lost", loss)
+	lost := int(loss.Unmapped.Lost)
 	w.Until("the holds' file", func() bool { _, err := os.Stat(filepath.Join(w.StateDir, "holds.json")); return err == nil })
 	w.StopAgent()
 	stored := deniedPorts(w.Events("job"))

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/palisade-sandbox/palisade/e2e/harness"
+	"github.com/palisade-sandbox/palisade/internal/lab/siem"
 )
 
 func TestAThawFromOutsideIsUndone(t *testing.T) {
@@ -13,7 +14,7 @@ func TestAThawFromOutsideIsUndone(t *testing.T) {
 	b := w.attach("job", "base")
 	w.Do("freeze", "job")
 	harness.Must(t, b.Group.SetFrozen(false))
-	w.AwaitEvent("finding.tampering", "job")
+	siem.Detects(t, "tampering", w.AwaitEvent("finding.tampering", "job"))
 	w.Until("the freeze", func() bool { return b.state() == frozen })
 }
 

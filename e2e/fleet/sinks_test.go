@@ -39,7 +39,6 @@ func TestADeadSinkIsSeenAndHoldsUpNothing(t *testing.T) {
 	w.StartAgent()
 	b := w.attach("job", "base")
 	b.deny(1000, 3)
-	b.reaches(open)
 	w.awaitLine(file, "connection.denied", `"port":1002`)
 	siem.Detects(t, "degraded", w.awaitLine(file, "finding.degraded", "sink otlp can't deliver"))
 	w.awaitLine(file, "agent.heartbeat", `"sandboxes":1,"sinks":[{"name":"otlp","failure":`)
@@ -53,6 +52,7 @@ func TestADeadSinkIsSeenAndHoldsUpNothing(t *testing.T) {
 			t.Errorf("%s: %d %s", path, status, body)
 		}
 	}
+	b.reaches(open)
 	dead.down.Store(false)
 	w.Until("the sink to recover", func() bool { return counted(w.metrics(), "otlp", "delivered") >= 3 })
 

@@ -12,6 +12,7 @@ import (
 	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/e2e/harness"
 	"github.com/palisade-sandbox/palisade/internal/lab/ocsftest"
+	"github.com/palisade-sandbox/palisade/internal/lab/siem"
 	"github.com/palisade-sandbox/palisade/internal/testbed"
 )
 
@@ -181,7 +182,8 @@ func (vm *VM) testEscape(t *testing.T) {
 		t.Errorf("it was denied for %s", reason)
 	}
 	finding := vm.awaitFinding(t, api.FindingKind_FINDING_KIND_VMM_ESCAPE)
-	if line := ocsftest.Check(t, finding); line.SeverityID < critical || !strings.Contains(finding.GetFinding().GetDetail(), path) {
+	line := ocsftest.Check(t, finding)
+	if siem.Detects(t, "vmm-escape", line); line.SeverityID < critical || !strings.Contains(finding.GetFinding().GetDetail(), path) {
 		t.Errorf("the finding is %s", line)
 	}
 }

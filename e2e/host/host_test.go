@@ -9,6 +9,7 @@ import (
 	"github.com/palisade-sandbox/palisade/e2e/harness"
 	"github.com/palisade-sandbox/palisade/e2e/scenario"
 	"github.com/palisade-sandbox/palisade/internal/lab"
+	"github.com/palisade-sandbox/palisade/internal/lab/siem"
 )
 
 func TestMain(m *testing.M) { lab.Main(m, harness.Binaries(), lab.UnlessLong("6.1")) }
@@ -40,7 +41,8 @@ func TestPalisadesOwnFilesAreProtected(t *testing.T) {
 
 	for path := range attempts {
 		result.Printed("refused " + path)
-		if event := result.Event("file.denied", path); event.StatusDetail != "self_protection" {
+		event := result.Event("file.denied", path)
+		if siem.Detects(t, "self-protection", event); event.StatusDetail != "self_protection" {
 			t.Errorf("want self-protection as the reason: %s", event)
 		}
 	}

@@ -33,7 +33,7 @@ const (
 	checkedFrom  = 19
 	headerBytes  = 35
 	// reserveBytes holds all but the largest batches.
-	reserveBytes = 2 << 20
+	reserveBytes = 1 << 20
 )
 
 var (

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	batchBytes = 1 << 20
+	batchBytes = 256 << 10
 	// How often a follower looks at a spool that another process writes.
 	pollInterval = 200 * time.Millisecond
 )
@@ -49,7 +49,7 @@ func (s *Spool) Read(cursor uint64, filter Filter) *Reader {
 	return r
 }
 
-// Next returns about 1 MiB of events at most, and the cursor to resume from.
+// Next returns about 256 KiB of events at most, and the cursor to resume from.
 // Events share their Sandbox, which must not be changed.
 //
 // With follow it waits until there is an event or a skip to report. Without, it

@@ -6,11 +6,15 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime/debug"
 	"sync"
 	"syscall"
 
 	"github.com/palisade-sandbox/palisade/internal/control"
 )
+
+// garbagePercent is half of Go's own. A backlog on a full disk would otherwise take twice its size.
+const garbagePercent = 50
 
 // Daemon configures Serve.
 type Daemon struct {
@@ -27,6 +31,10 @@ func Serve(ctx context.Context, daemon Daemon) (err error) {
 	defer signal.Stop(hangups)
 	// A closed standard output is then an error, and not the end.
 	signal.Ignore(syscall.SIGPIPE)
+
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(garbagePercent)
+	}
 
 	a, err := Open(daemon.Options)
 	if err != nil {

@@ -17,6 +17,8 @@ import (
 const (
 	// deliveryPatience is how long the last events get to go out when the agent stops.
 	deliveryPatience = 5 * time.Second
+	// failurePatience is how long a sink may fail unreported, as a receiver that throttles makes it do.
+	failurePatience = 5 * time.Second
 	// lossInterval is the least time between two complaints that a sink loses events.
 	lossInterval     = time.Minute
 	defaultHeartbeat = time.Minute
@@ -32,8 +34,8 @@ type delivery struct {
 	running         sync.WaitGroup
 
 	mu sync.Mutex
-	// lossTold is when each last got a complaint.
-	lossTold map[string]time.Time
+	// These say, by name, when a sink's attempts began to fail, and when its loss last got a complaint.
+	failingSince, lossTold map[string]time.Time
 }
 
 // store is every event's way into the spool.
@@ -52,14 +54,9 @@ func (a *Agent) openSinks(reporters map[string]*reporter) error {
 			}
 			return live
 		},
-		OnAttempt: func(name string, err error) {
-			if err != nil {
-				err = fmt.Errorf("sink %s can't deliver, so its events wait in the spool: %w", name, err)
-			}
-			a.complain("sink "+name, err)
-		},
-		OnLoss: a.reportSinkLoss,
+		OnAttempt: a.reportAttempt, OnLoss: a.reportSinkLoss,
 	}
+	a.delivery.failingSince, a.delivery.lossTold = map[string]time.Time{}, map[string]time.Time{}
 	for _, report := range reporters {
 		source.AtStart = append(source.AtStart, report.standing())
 	}
@@ -125,11 +122,26 @@ func (a *Agent) stopSinks() (err error) {
 	}
 	for _, sink := range d.sinks {
 		if status := sink.Status(); a.options.Private && status.WaitingSinceUnixNano != 0 {
-			a.options.Warn(fmt.Sprintf("sink %s has not delivered all events, and no agent stays to try again", status.Name))
+			a.options.Warn(fmt.Sprintf("sink %s has not delivered all events, and no agent stays to try again: %s", status.Name, cmp.Or(status.Failure, "it was too slow")))
 		}
 		err = errors.Join(err, sink.Close())
 	}
 	return err
+}
+
+func (a *Agent) reportAttempt(name string, err error) {
+	d := &a.delivery
+	d.mu.Lock()
+	since := cmp.Or(d.failingSince[name], time.Now())
+	if d.failingSince[name] = since; err == nil {
+		delete(d.failingSince, name)
+	}
+	d.mu.Unlock()
+	if err == nil {
+		a.complain("sink "+name, nil)
+	} else if time.Since(since) >= failurePatience {
+		a.complain("sink "+name, fmt.Errorf("sink %s can't deliver, so its events wait in the spool: %w", name, err))
+	}
 }
 
 // reportSinkLoss tells the other readers of the spool. Only the sink's own receiver gets the count.
@@ -138,9 +150,6 @@ func (a *Agent) reportSinkLoss(name string, finding *api.Event) {
 	d.mu.Lock()
 	due := time.Since(d.lossTold[name]) >= lossInterval
 	if due {
-		if d.lossTold == nil {
-			d.lossTold = map[string]time.Time{}
-		}
 		d.lossTold[name] = time.Now()
 	}
 	d.mu.Unlock()
