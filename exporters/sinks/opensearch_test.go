@@ -4,6 +4,7 @@ package sinks
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -32,33 +33,22 @@ func startOpenSearch(t *testing.T) openSearch {
 		program, err = filepath.EvalSymlinks(program)
 	}
 	if err != nil {
-		t.Fatalf("%v; put OpenSearch and its Java on PATH, where any user can read them", err)
+		t.Fatalf("%v; put OpenSearch on PATH, with a Java that any user can run", err)
 	}
 	dir, err := os.MkdirTemp("", "opensearch-")
 	must(t, err)
 	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
-	must(t, os.CopyFS(dir+"/config", os.DirFS(filepath.Dir(program)+"/../config")))
-	must(t, os.WriteFile(dir+"/config/jvm.options", []byte("-Xms1g\n-Xmx1g\n"+javaAgent(program)), 0o644))
-	must(t, exec.Command("chown", "-R", "65534", dir).Run())
+	// It writes beside its program, so it gets a copy.
+	must(t, os.CopyFS(dir, os.DirFS(filepath.Dir(filepath.Dir(program)))))
+	must(t, exec.Command("chown", "-R", fmt.Sprint(nobody), dir).Run())
 	address, port := freeAddress()
-	cmd := exec.Command(program, "-Ediscovery.type=single-node", "-Ehttp.port="+port, "-Epath.data="+dir+"/data", "-Epath.logs="+dir+"/logs",
-		"-Ecluster.routing.allocation.disk.threshold_enabled=false")
-	cmd.Env = append(os.Environ(), "OPENSEARCH_PATH_CONF="+dir+"/config", "OPENSEARCH_TMPDIR="+dir)
+	cmd := exec.Command(dir+"/bin/opensearch", "-Ediscovery.type=single-node", "-Ehttp.port="+port, "-Ecluster.routing.allocation.disk.threshold_enabled=false")
+	cmd.Env = append(os.Environ(), "OPENSEARCH_HOME="+dir, "OPENSEARCH_PATH_CONF="+dir+"/config", "OPENSEARCH_TMPDIR="+dir)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	serve(t, address, cmd)
 	s := openSearch{t, "http://" + address}
 	s.ask(http.MethodGet, "/_cluster/health?wait_for_status=yellow&timeout=120s", "")
 	return s
-}
-
-// javaAgent keeps what OpenSearch 3 needs of its own options. The rest would have it write beside its program.
-func javaAgent(program string) (options string) {
-	for line := range strings.Lines(readFile(filepath.Dir(program) + "/../config/jvm.options")) {
-		if strings.Contains(line, "-javaagent") || strings.Contains(line, "--add-") {
-			options += line
-		}
-	}
-	return options
 }
 
 func (s openSearch) ask(method, path, body string) []byte {
