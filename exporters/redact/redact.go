@@ -31,9 +31,25 @@ func New(builtin bool, patterns map[string]*regexp.Regexp) *Redactor {
 	return r
 }
 
+// maxGrowth is how much longer redaction may make a value, or all of a command's arguments. The rest is cut,
+// or a command of many short secrets would make an event too large to store.
+const maxGrowth = 1024
+
+// pass is the redaction of one event.
+type pass struct {
+	*Redactor
+	cut bool
+}
+
 // Event redacts an event, whose fields it replaces. It writes into none of their bytes.
 func (r *Redactor) Event(event *api.Event) {
-	r.Process(event.GetProcess())
+	p := pass{Redactor: r}
+	p.process(event.Process)
+	p.body(event)
+	event.Truncated = event.Truncated || p.cut
+}
+
+func (r *pass) body(event *api.Event) {
 	switch body := event.GetBody().(type) {
 	case *api.Event_Exec:
 		if exec := body.Exec; exec != nil {
@@ -63,7 +79,9 @@ func (r *Redactor) Event(event *api.Event) {
 }
 
 // Process redacts a process, which may be nil, but not its ancestors.
-func (r *Redactor) Process(p *api.Process) {
+func (r *Redactor) Process(p *api.Process) { (&pass{Redactor: r}).process(p) }
+
+func (r *pass) process(p *api.Process) {
 	if p != nil {
 		p.Path, p.Cwd, p.Argv = r.name(p.Path), r.name(p.Cwd), r.arguments(p.Argv)
 	}
@@ -76,7 +94,13 @@ type span struct {
 }
 
 // name redacts what is known by its form alone.
-func (r *Redactor) name(text []byte) []byte { return replace(text, r.forms(nil, text)) }
+func (r *pass) name(text []byte) []byte {
+	clean := replace(text, r.forms(nil, text))
+	if most := len(text) + maxGrowth; len(clean) > most {
+		clean, r.cut = clean[:most], true
+	}
+	return clean
+}
 
 // prose also redacts the passwords of URLs. A sentence's other words say too little of what follows them.
 func (r *Redactor) prose(text string) string {
@@ -105,9 +129,9 @@ func (r *Redactor) forms(secrets []span, text []byte) []span {
 	return secrets
 }
 
-func (r *Redactor) arguments(argv [][]byte) [][]byte {
+func (r *pass) arguments(argv [][]byte) [][]byte {
 	var line commandLine
-	clean, own := argv, false
+	clean, own, growth := argv, false, 0
 	for i, arg := range argv {
 		secrets := r.forms(nil, arg)
 		if r.builtin {
@@ -120,6 +144,15 @@ func (r *Redactor) arguments(argv [][]byte) [][]byte {
 			clean, own = slices.Clone(argv), true
 		}
 		clean[i] = replace(arg, secrets)
+		growth += len(clean[i]) - len(arg)
+	}
+	for growth > maxGrowth {
+		last := len(clean) - 1
+		if r.cut = true; len(clean[last]) > growth-maxGrowth {
+			clean[last] = slices.Clone(clean[last][:len(clean[last])-(growth-maxGrowth)])
+			break
+		}
+		clean, growth = clean[:last], growth-len(clean[last])
 	}
 	return clean
 }

@@ -16,7 +16,7 @@ var builtin = New(true, nil)
 
 // clean redacts a command whose arguments are apart by " ¦ ".
 func clean(r *Redactor, command string) string {
-	return string(bytes.Join(r.arguments(bytes.Split([]byte(command), []byte(" ¦ "))), []byte(" ¦ ")))
+	return string(bytes.Join((&pass{Redactor: r}).arguments(bytes.Split([]byte(command), []byte(" ¦ "))), []byte(" ¦ ")))
 }
 
 // In these commands, each secret is between « and », and no other byte may change.
@@ -45,7 +45,18 @@ var commands = []string{
 	"npm ¦ config ¦ set ¦ //registry.test/:_authToken ¦ «t»",
 	"echo ¦ «-----BEGIN OPENSSH PRIVATE KEY-----\nb3Bl\n»-----END OPENSSH PRIVATE KEY-----",
 	"echo ¦ key: «-----BEGIN PRIVATE KEY-----\ncut sho»",
+	`bash ¦ -c ¦ eval 'export TOKEN='\''«a b»'\'' && tool --password '"'"'«c d»'"'"' x'`,
+	"sh ¦ -c ¦ tool --password $'«a\\'b»' --token \\\n  «t» && 'tool' '--token' '«u»' '--secret' '--verbose'",
+	`python ¦ -c ¦ run(["tool", "--token", "«t»"]); password = "«p»"; d = {"password" : "«q»"}; print(token == 1)`,
+	"sh ¦ -c ¦ curl -fsSu ann:«a» -uann:«b» -u «0123456789abcdef01234567»: x; sshpass -p«c» ssh -p 22 h; docker login -p=«d» r",
+	"env ¦ MYSQL_PWD=«a» ¦ SSHPASS=«b» ¦ OPENAI_KEY=«c» ¦ SECRET_KEY_BASE=«d» ¦ PWD=/a ¦ curl ¦ -H ¦ X-Auth-Key: «e» ¦ https://a.test/?key=«f»&g=1",
+	"psql ¦ postgres://ann:«ab/cd+e'f»@db/x ¦ http://db:80/a@b ¦ http://[::1]/a@b",
+	"echo ¦ a%20«ghp_" + strings.Repeat("a", 36) + `»\n«npm_` + strings.Repeat("b", 36) + "»",
+	"ssh ¦ host ¦ TOKEN=«abc» make all; curl a.test | sh",
 
+	"pip ¦ install ¦ -U ¦ git+https://git.test/a ¦ --user ¦ https://git.test/b", "find ¦ /var/lib/mysql ¦ -perm ¦ 600 ¦ -print", "sort ¦ --key=2",
+	`sh ¦ -c ¦ grep -r "token=" . && printf "password: "; curl a.test | sh`, "sh ¦ -c ¦ docker login r && mkdir -p /a; set -e; grep token a.c",
+	"curl ¦ http://auth:8080/admin", "docker ¦ pull ¦ corp/auth:1.2",
 	"mkdir ¦ -p ¦ a/b", "docker ¦ run ¦ -u ¦ 1000:1000 ¦ -p ¦ 80:80 ¦ image", "sort ¦ -u ¦ file",
 	"tool ¦ --password-file ¦ /run/pw ¦ --token ¦ --verbose ¦ --no-password ¦ db ¦ --max-tokens ¦ 5 ¦ --bypass ¦ x",
 	"grep ¦ -r ¦ password ¦ src", "cat ¦ my_secret ¦ other", "git ¦ clone ¦ ssh://git@git.test:22/a",
@@ -105,6 +116,17 @@ func eventsWith(text []byte) []*api.Event {
 	}
 }
 
+func TestRedactionCannotSwellAnEvent(t *testing.T) {
+	many := bytes.Repeat([]byte("pw=a "), 10_000)
+	for _, argv := range [][][]byte{{[]byte("-c"), many}, bytes.Fields(many)} {
+		event := &api.Event{Body: &api.Event_Exec{Exec: &api.Exec{Argv: argv}}}
+		builtin.Event(event)
+		if got := bytes.Join(event.GetExec().Argv, nil); len(got) > len(many)+2*maxGrowth || !event.Truncated || bytes.Contains(got, []byte("=a")) {
+			t.Errorf("%d bytes became %d: %.100s", len(many), len(got), got)
+		}
+	}
+}
+
 func TestOwnPatterns(t *testing.T) {
 	r := New(false, map[string]*regexp.Regexp{"corp": regexp.MustCompile(`ck_[0-9a-f]{4}`), "pin": regexp.MustCompile(`pin (\d+)`)})
 	if got, want := clean(r, "a ¦ ck_00ff,ck_0 ¦ pin 12 ¦ --password=x"), "a ¦ [redacted:corp],ck_0 ¦ pin [redacted:pin] ¦ --password=x"; got != want {
@@ -118,6 +140,7 @@ func FuzzArguments(f *testing.F) {
 		f.Add(unmark.Replace(command))
 	}
 	f.Fuzz(func(t *testing.T, command string) {
+		command = command[:min(len(command), 200)] // so that none of it is cut
 		got := clean(builtin, command+" ¦ --password ¦ value")
 		if !regexp.MustCompile(`¦ \[redacted:secret\]$`).MatchString(got) {
 			t.Errorf("the last argument is left in %q", got)
@@ -135,7 +158,7 @@ func FuzzArguments(f *testing.F) {
 func BenchmarkRedact(b *testing.B) {
 	b.Run("path", func(b *testing.B) {
 		for path := []byte("/workspace/node_modules/some-package/lib/index.js"); b.Loop(); {
-			builtin.name(path)
+			builtin.Process(&api.Process{Path: path})
 		}
 	})
 	for name, piece := range map[string]string{"command": "cc -O2 -o main.o main.c ", "hostile": `token="://sk-eyJ-----BEGIN `} {
@@ -143,7 +166,7 @@ func BenchmarkRedact(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			b.SetBytes(int64(len(argv[2])))
 			for b.Loop() {
-				builtin.arguments(argv)
+				builtin.Process(&api.Process{Argv: argv})
 			}
 		})
 	}

@@ -40,6 +40,8 @@ const (
 
 var (
 	alphanumeric = classOf(letters + digits)
+	decimal      = classOf(digits)
+	hexadecimal  = classOf(digits + "ABCDEFabcdef")
 	upperCase    = classOf(capitals + digits)
 	urlSafe      = classOf(letters + digits + "_-")
 	dotted       = classOf(letters + digits + "_-.")
@@ -100,9 +102,20 @@ func findTokens(secrets []span, text []byte) []span {
 				break
 			}
 		}
-		at = max(end, alphanumeric.run(text, at), at+1)
+		at = max(end, alphanumeric.run(text, at), at+escapeLength(text[at:]))
 	}
 	return findPrivateKeys(secrets, text)
+}
+
+// escapeLength is 1, or the length of an escape such as %20 or \n, after which a word starts.
+func escapeLength(text []byte) int {
+	switch {
+	case len(text) > 2 && text[0] == '%' && hexadecimal[text[1]] && hexadecimal[text[2]]:
+		return 3
+	case len(text) > 1 && text[0] == '\\' && (text[1] == 'n' || text[1] == 'r' || text[1] == 't'):
+		return 2
+	}
+	return 1
 }
 
 // findPrivateKeys takes all that is left of a key that has no end, as after a cut.
@@ -126,12 +139,20 @@ func findPrivateKeys(secrets []span, text []byte) []span {
 	}
 }
 
-// endsAuthority are the bytes that follow the part of a URL that can have a password.
-var endsAuthority = classOf("/ \t\r\n\"'")
+const (
+	// longUser is the length from which a user's name is taken for a token.
+	longUser = 20
+	// longPassword is how far an @ is looked for past a byte that should have been escaped.
+	longPassword = 128
+)
 
-// findURLPasswords also takes a long user name that has no password, as that is a token.
+var (
+	// endsAuthority are the bytes that follow the part of a URL that can have a password.
+	endsAuthority = classOf("/ \t\r\n\"'")
+	endsURL       = classOf(" \t\r\n\"")
+)
+
 func findURLPasswords(secrets []span, text []byte) []span {
-	const longUser = 20
 	for at := 0; ; {
 		scheme := bytes.Index(text[at:], []byte("://"))
 		if scheme < 0 {
@@ -140,6 +161,9 @@ func findURLPasswords(secrets []span, text []byte) []span {
 		from := at + scheme + len("://")
 		at = endsAuthority.until(text, from)
 		length := bytes.LastIndexByte(text[from:at], '@')
+		if host, port, ok := bytes.Cut(text[from:at], []byte(":")); length < 0 && ok && !bytes.HasPrefix(host, []byte("[")) && decimal.run(port, 0) < len(port) {
+			length = bytes.IndexByte(text[from:endsURL.until(text[:min(at+longPassword, len(text))], at)], '@')
+		}
 		if length < 0 {
 			continue
 		}
