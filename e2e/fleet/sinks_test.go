@@ -1,12 +1,14 @@
 package fleet
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/palisade-sandbox/palisade/e2e/daemon"
@@ -59,6 +61,31 @@ func TestADeadSinkIsSeenAndHoldsUpNothing(t *testing.T) {
 	w.Do("unload")
 	siem.Detects(t, "enforcement-removed", w.awaitLine(file, "agent.unloaded", ""))
 	siem.Detects(t, "enforcement-removed", w.awaitLine(file, "sandbox.detached", ""))
+}
+
+func TestEventsThatEndWithTheAgentAreToldOf(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	harness.Must(t, errors.Join(os.Mkdir(w.StateDir, 0o700), syscall.Mount("small", w.StateDir, "tmpfs", 0, "size=4m,mode=0700")))
+	slow, filler := w.newReceiver("otlp"), filepath.Join(w.StateDir, "filler")
+	slow.down.Store(true)
+	w.configure(fmt.Sprintf("metrics: %s\nsinks: [{type: otlp, url: %q}]\n", metricsAddress, slow.url))
+	w.StartAgent()
+	w.Until("the sink to be stuck", func() bool { return slow.requests.Load() > 0 })
+	if err := os.WriteFile(filler, make([]byte, 4<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
+		t.Fatalf("filling the disk: %v", err)
+	}
+	const denials = 100
+	w.attach("brief", "base").deny(1000, denials)
+	w.Do("detach", "brief")
+	w.KillAgent()
+	harness.Must(t, os.Remove(filler))
+	slow.down.Store(false)
+	w.StartAgent()
+	w.Until("the loss to be counted", func() bool {
+		metrics := w.metrics()
+		return counted(metrics, "otlp", "delivered")+int(metrics[`palisade_sink_events_total{kind="notice",outcome="lost",sink="otlp"}`]) >= denials
+	})
 }
 
 func TestASinkThatCannotWorkStopsTheStart(t *testing.T) {

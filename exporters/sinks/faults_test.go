@@ -76,7 +76,7 @@ func deliverFour(t *testing.T, c config.Sink, lost uint64) {
 	t.Helper()
 	r := newRig(t, spool.Options{})
 	r.deny("box", "a", "b", "c", "d")
-	if status := r.run(c).settles(4); status.Actions.Lost != lost || status.Actions.Delivered != 4-lost || status.Failure != "" {
+	if status := r.run(c).settles(4); status.Actions.Lost != lost || status.Actions.Delivered != 4-lost {
 		t.Errorf("want %d lost, got %v", lost, status)
 	}
 }
@@ -131,6 +131,25 @@ func TestOTLPPartialSuccessIsCountedAndNotRetried(t *testing.T) {
 	})
 	deliverFour(t, config.Sink{Type: "otlp", URL: s.url}, 3)
 	s.got(t, "a,b,c,d | lost 3")
+}
+
+func TestLossIsToldOfOnceTheReceiverListensAgain(t *testing.T) {
+	t.Parallel()
+	s := newScript(t, func(n int, _ request, w http.ResponseWriter) {
+		if n <= 2 {
+			w.WriteHeader(http.StatusInternalServerError)
+		}
+	})
+	r, c := newRig(t, spool.Options{}), config.Sink{Type: "otlp", URL: s.url}
+	r.deny("one", "a", "b")
+	sink := r.run(c)
+	if status := sink.settles(2); status.Failure == "" {
+		t.Errorf("it seems to be well: %v", status)
+	}
+	sink.kill()
+	r.deny("two", "c")
+	r.run(c).settles(3)
+	s.got(t, "a,b | lost 2 | lost 2 | c")
 }
 
 func TestSplunkFailsPartWayAndAcknowledges(t *testing.T) {

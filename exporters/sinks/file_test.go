@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/palisade-sandbox/palisade/api"
 	"github.com/palisade-sandbox/palisade/exporters/internal/sample"
 	"github.com/palisade-sandbox/palisade/exporters/spool"
 	"github.com/palisade-sandbox/palisade/internal/config"
@@ -86,7 +87,9 @@ func TestEveryEventCanBeCutToTheLeastLimit(t *testing.T) {
 	t.Parallel()
 	sink := newRig(t, spool.Options{}).run(config.Sink{Type: "file", Path: os.DevNull, MaxEventBytes: 4096})
 	sink.kill()
-	for _, event := range append(sample.All(), sample.Judged(largest(), nil)) {
+	labelled := sample.Judged(sample.Exec(), nil)
+	labelled.Sandbox = &api.Sandbox{Id: "a", Labels: map[string]string{"large": strings.Repeat("a", 5000)}}
+	for _, event := range append(sample.All(), sample.Judged(largest(), nil), labelled) {
 		line, fits := sink.encode(nil, event)
 		if !fits || len(line) > 4096 || ocsftest.Read(t, append(line, '\n'))[0].Metadata.UID != event.Uid {
 			t.Errorf("%d bytes are left of %.300v", len(line), event)

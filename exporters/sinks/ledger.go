@@ -27,7 +27,12 @@ type place struct {
 	Actions     outcomes `json:"actions"`
 	Notices     outcomes `json:"notices"`
 
+	// Lapse is the last cursor of the spool's last lapse that has been told of.
+	Lapse uint64 `json:"lapse,omitempty"`
+
 	pending []*api.Event
+	// refused are findings of the sink's own that the receiver rejected. They are tried again with the next events.
+	refused []*api.Event
 }
 
 type outcomes struct {
@@ -87,6 +92,16 @@ func newLedger(c config.Sink, source Source, saved *place) *ledger {
 	return l
 }
 
+// noteLapse tells of the events that the last agent took with it. Their tallies are gone too, so it
+// can't be known which of them live sandboxes will go on to report as their kernels' loss.
+func (l *ledger) noteLapse() {
+	if events, last := l.source.Spool.Lapse(max(l.Cursor, l.Lapse)); events > 0 {
+		l.Lapse = last
+		l.lose(loss{nil, api.LossStage_LOSS_STAGE_SPOOL, true, events, "the agent ended while the spool could not store them; that count includes any actions which a sandbox's own findings tell of"})
+		l.closeBatch()
+	}
+}
+
 func (l *ledger) outcomesOf(event *api.Event) *outcomes {
 	if event.Tally == nil || event.Tally.IsNotice {
 		return &l.Notices
@@ -97,6 +112,7 @@ func (l *ledger) outcomesOf(event *api.Event) *outcomes {
 // admit takes in what the spool has next.
 func (l *ledger) admit(batch *api.EventsResponse) {
 	l.Cursor, l.Unexplained = batch.Cursor, l.Unexplained+batch.Skipped
+	l.retell()
 	for _, event := range batch.Events {
 		outcomes := l.outcomesOf(event)
 		if event = l.note(event); event != nil && l.passes(event) {

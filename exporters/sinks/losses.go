@@ -14,6 +14,9 @@ import (
 // ownPrefix starts the uid of a finding that a sink makes for its receiver. No other has a letter past f there.
 const ownPrefix = "s-"
 
+// maxRefused is how many rejected findings keep their sandboxes.
+const maxRefused = 256
+
 // loss is some events that a sink's receiver will never have.
 type loss struct {
 	// sandbox is nil if they had none, or it is unknown.
@@ -57,6 +60,20 @@ func (l *ledger) tell(lost loss) {
 	}
 }
 
+// retell has the next batch tell again of what the receiver would not hear.
+func (l *ledger) retell() {
+	for i, event := range l.refused {
+		finding := event.GetFinding()
+		_, cause, _ := strings.Cut(finding.GetDetail(), ": ")
+		lost := loss{event.Sandbox, finding.GetStage(), finding.GetOfNotices(), finding.GetLost(), cause}
+		if i >= maxRefused {
+			lost.sandbox = nil
+		}
+		l.tell(lost)
+	}
+	l.refused = nil
+}
+
 // closeBatch puts the findings before the pending events, as a sandbox's end must be its last.
 func (l *ledger) closeBatch() {
 	findings := make([]*api.Event, len(l.losses))
@@ -82,7 +99,9 @@ func (l *ledger) settle(messages []*transport.Message, partial []unnamed) {
 	for _, m := range messages {
 		event := m.Event
 		switch outcomes := l.outcomesOf(event); {
-		case isOwn(event): // one that is rejected isn't made again, or a receiver that takes nothing would cause no end of them
+		case isOwn(event) && m.Rejected != "":
+			l.refused = append(l.refused, event)
+		case isOwn(event):
 		case m.Rejected == "":
 			outcomes.Delivered++
 		default:

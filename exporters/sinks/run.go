@@ -81,7 +81,8 @@ func (s *Sink) deliver(ctx, finish context.Context) bool {
 			m.Rejected = fmt.Sprintf("it can't be cut to %d bytes", s.config.MaxEventBytes)
 			continue
 		}
-		if len(s.lines) > s.config.BatchBytes && len(batch) > 0 {
+		// The sink's own findings go apart, so that a receiver which rejects them takes no event with them.
+		if len(batch) > 0 && (len(s.lines) > s.config.BatchBytes || isOwn(event) != isOwn(batch[0].Event)) {
 			if !send() {
 				return false
 			}
@@ -104,10 +105,19 @@ func (s *Sink) send(ctx, finish context.Context, batch []*transport.Message) (re
 	for len(batch) > 0 {
 		err := s.attempt(ctx, batch)
 		if partial, is := errors.AsType[*transport.Partial](err); is {
-			rejections, err = append(rejections, unnamed{batch, partial}), nil
+			if err = nil; partial.Rejected < uint64(len(batch)) {
+				rejections = append(rejections, unnamed{batch, partial})
+			} else {
+				transport.Reject(batch, partial.Reason)
+			}
 		}
 		if err == nil {
-			s.report(nil)
+			if slices.ContainsFunc(batch, func(m *transport.Message) bool { return m.Rejected == "" }) {
+				s.report(nil)
+			} else {
+				// A receiver that takes nothing must not drain the spool at full speed.
+				s.backOff(finish, errors.New(batch[0].Rejected))
+			}
 			break
 		}
 		batch = slices.DeleteFunc(batch, func(m *transport.Message) bool { return m.Accepted || m.Rejected != "" })

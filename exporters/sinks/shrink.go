@@ -15,15 +15,21 @@ const leastValue = 32
 // encode adds an event's line, without its newline. It cuts the event's values ever
 // shorter until that is within the sink's limit, and adds nothing if it never is.
 func (s *Sink) encode(lines []byte, event *api.Event) (_ []byte, fits bool) {
-	start, limit := len(lines), s.config.MaxEventBytes
+	start, limit, whole := len(lines), s.config.MaxEventBytes, event
 	for room := limit / 2; ; room = room * 2 / 3 {
 		lines = s.encoder.Append(lines[:start], event)
 		if end := len(lines) - len("\n"); end-start <= limit {
 			return lines[:end], true
-		} else if room < leastValue {
-			return lines[:start], false
 		}
 		uid, sandbox := event.Uid, event.Sandbox
+		if room < leastValue {
+			if len(sandbox.GetLabels()) == 0 {
+				return lines[:start], false
+			}
+			// It is the labels that are too large, so the rest gets its room back.
+			sandbox, event, room = proto.CloneOf(sandbox), whole, limit/2
+			sandbox.Labels = nil
+		}
 		event = proto.CloneOf(event)
 		cut(event.ProtoReflect(), room, 0)
 		event.Uid, event.Sandbox, event.Truncated = uid, sandbox, true

@@ -121,6 +121,7 @@ func open(c config.Sink, source Source, sender func(config.Sink) (transport.Send
 		return nil, errors.Join(fmt.Errorf("sink %s: %w", c.Name, err), s.sender.Close())
 	}
 	s.ledger = newLedger(c, source, saved)
+	s.ledger.noteLapse()
 	s.save()
 	return s, nil
 }
@@ -132,8 +133,8 @@ func (s *Sink) save() {
 	defer s.mu.Unlock()
 	p := s.ledger.place
 	s.status.Actions, s.status.Notices, s.status.WaitingSinceUnixNano = p.Actions.message(), p.Notices.message(), 0
-	if len(p.pending) > 0 {
-		s.status.WaitingSinceUnixNano = p.pending[0].TimeUnixNano
+	for _, event := range p.pending {
+		s.status.WaitingSinceUnixNano = min(cmp.Or(s.status.WaitingSinceUnixNano, event.TimeUnixNano), event.TimeUnixNano)
 	}
 }
 

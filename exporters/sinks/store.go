@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
@@ -26,7 +27,7 @@ import (
 //	19  8   serial number; the higher is the later
 //	27  4   length of the JSON
 //	31  4   length of the protobuf
-//	35      the place as JSON, and its pending events as an EventsResponse
+//	35      the place as JSON, and an EventsResponse whose first Skipped events are refused, and the rest pending
 const (
 	storeMagic   = "palisade-sink\n"
 	storeVersion = 1
@@ -91,7 +92,10 @@ func decodePlace(data []byte) (*place, uint64, error) {
 	if json.Unmarshal(data[headerBytes:middle], p) != nil || proto.Unmarshal(data[middle:end], batch) != nil {
 		return nil, 0, errTorn
 	}
-	p.pending = batch.Events
+	if batch.Skipped > uint64(len(batch.Events)) {
+		return nil, 0, errTorn
+	}
+	p.refused, p.pending = batch.Events[:batch.Skipped:batch.Skipped], batch.Events[batch.Skipped:]
 	return p, order.Uint64(data[19:]), nil
 }
 
@@ -101,7 +105,8 @@ func (s *store) save(p *place) error {
 		return err
 	}
 	data := append(append(s.buffer[:0], make([]byte, headerBytes)...), text...)
-	if data, err = (proto.MarshalOptions{}).MarshalAppend(data, &api.EventsResponse{Events: p.pending}); err != nil {
+	batch := &api.EventsResponse{Events: slices.Concat(p.refused, p.pending), Skipped: uint64(len(p.refused))}
+	if data, err = (proto.MarshalOptions{}).MarshalAppend(data, batch); err != nil {
 		return err
 	}
 	if cap(data) <= reserveBytes {

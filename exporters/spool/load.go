@@ -79,7 +79,9 @@ func (s *Spool) load() error {
 		return err
 	}
 	s.end = runStart(max(s.written, m.end), time.Now())
-	s.lose(nil, m.owed, causeEarlier)
+	if s.lose(nil, m.owed, causeEarlier); m.owed > 0 {
+		s.lapse = mark{written: s.written, end: m.end}
+	}
 	s.survey(surveyAtOpen)
 	s.repair()
 	s.saveMark()

@@ -56,6 +56,12 @@ func (s *Spool) Losses() []Loss {
 	return losses
 }
 
+// Lapse counts the events after a cursor that the last writer could not store
+// before it ended, and returns the cursor of the last. No reader is told of those.
+func (s *Spool) Lapse(after uint64) (events, last uint64) {
+	return between(max(after, s.lapse.written), s.lapse.end), s.lapse.end
+}
+
 // lose needs s.mu. who is nil, or from identify.
 func (s *Spool) lose(who *identity, events uint64, cause string) {
 	if events == 0 {

@@ -41,6 +41,8 @@ type Spool struct {
 	maxBytes     int64
 	segmentBytes int64
 	keep         time.Duration
+	// lapse has the cursors that the last writer gave out and never stored.
+	lapse mark
 
 	stop    chan struct{}
 	untidy  chan struct{}

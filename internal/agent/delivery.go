@@ -63,6 +63,9 @@ func (a *Agent) openSinks(reporters map[string]*reporter) error {
 	add := func(sink *sinks.Sink, err error) error {
 		if err == nil {
 			a.delivery.sinks = append(a.delivery.sinks, sink)
+		} else if a.options.unloading {
+			a.options.Warn(err.Error())
+			return nil
 		}
 		return err
 	}

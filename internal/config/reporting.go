@@ -41,7 +41,7 @@ func (r *redaction) compile() (Redact, error) {
 		}
 		pattern, err := regexp.Compile(string(r.Patterns[name]))
 		if err != nil {
-			return compiled, fmt.Errorf("has the pattern %s, which isn't a regular expression as Go writes them: %.200q", name, err)
+			return compiled, fmt.Errorf("has the pattern %s, which isn't a regular expression as Go writes them: %.200q", name, err.Error())
 		} else if pattern.MatchString("") {
 			return compiled, fmt.Errorf("has the pattern %s, which matches where there is nothing; have it need a character", name)
 		}

@@ -7,7 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"slices"
+	"regexp"
 	"strings"
 	"time"
 
@@ -15,8 +15,9 @@ import (
 	"github.com/palisade-sandbox/palisade/internal/config"
 )
 
-// faultsOfAnIndex come with status 400 too, although no event is to blame.
-var faultsOfAnIndex = []string{"index_closed_exception", "invalid_index_name_exception", "validation_exception", "index_creation_exception"}
+// faultsOfAnIndex are in errors that have status 400 too, although no event is to blame.
+var faultsOfAnIndex = regexp.MustCompile(`^(index_closed|invalid_index_name|validation|index_creation)_exception|` +
+	`^illegal_argument_exception: (no write index|pipeline with id|Limit of total fields)|data stream timestamp field`)
 
 type sender struct {
 	*transport.HTTP
@@ -59,7 +60,7 @@ func (s *sender) Send(ctx context.Context, batch []*transport.Message) error {
 		if m.Accepted = result.Status/100 == 2 || result.Status == http.StatusConflict; m.Accepted {
 			continue
 		}
-		cause := fmt.Errorf("the receiver answered %d for an event: %s", result.Status, transport.Quote(result.Error.Type+": "+result.Error.Reason))
+		cause := fmt.Errorf("the receiver answered %d for an event: %s", result.Status, transport.Quote(result.String()))
 		if result.isFinal() {
 			m.Rejected = cause.Error()
 		} else {
@@ -69,8 +70,8 @@ func (s *sender) Send(ctx context.Context, batch []*transport.Message) error {
 	return err
 }
 
+func (i item) String() string { return i.Error.Type + ": " + i.Error.Reason }
+
 func (i item) isFinal() bool {
-	// Older releases give a template's faults, such as a missing pipeline, this type too.
-	ofPipeline := i.Error.Type == "illegal_argument_exception" && strings.Contains(i.Error.Reason, "pipeline with id")
-	return i.Status == http.StatusRequestEntityTooLarge || i.Status == http.StatusBadRequest && !ofPipeline && !slices.Contains(faultsOfAnIndex, i.Error.Type)
+	return i.Status == http.StatusRequestEntityTooLarge || i.Status == http.StatusBadRequest && !faultsOfAnIndex.MatchString(i.String())
 }

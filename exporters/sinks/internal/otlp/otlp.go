@@ -75,9 +75,7 @@ func (s *sender) Send(ctx context.Context, batch []*transport.Message) error {
 	case !isFinal(answer.Status):
 		return answer.Failure()
 	}
-	for _, m := range batch {
-		m.Rejected = answer.Failure().Error()
-	}
+	transport.Reject(batch, answer.Failure().Error())
 	return nil
 }
 

@@ -30,6 +30,13 @@ type Message struct {
 	Rejected string
 }
 
+// Reject marks all of a batch.
+func Reject(batch []*Message, why string) {
+	for _, m := range batch {
+		m.Rejected = why
+	}
+}
+
 // Sender speaks one protocol, for one goroutine at a time.
 type Sender interface {
 	// Send returns nil if the receiver has all of the batch that it didn't reject.
