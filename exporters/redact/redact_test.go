@@ -140,7 +140,7 @@ func FuzzArguments(f *testing.F) {
 		f.Add(unmark.Replace(command))
 	}
 	f.Fuzz(func(t *testing.T, command string) {
-		command = command[:min(len(command), 200)] // so that none of it is cut
+		command = strings.TrimRight(command[:min(len(command), 200)], "¦") // so that none of it is cut, and its end is an argument's
 		got := clean(builtin, command+" ¦ --password ¦ value")
 		if !regexp.MustCompile(`¦ \[redacted:secret\]$`).MatchString(got) {
 			t.Errorf("the last argument is left in %q", got)
