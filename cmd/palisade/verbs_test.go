@@ -92,7 +92,7 @@ func TestMistakesReachNoAgent(t *testing.T) {
 		"attach --policy p --pid 1": "--id", "attach --id a --pid 1": "--policy", "attach --id a --policy absent.yaml --pid 7": "absent.yaml",
 		attach: "either", attach + "--pid 7 --cgroup c": "either", attach + "--pid 0": "number", attach + "--pid 7 --pid 8": "only once",
 		attach + "--pid 7 --guest=": "empty", attach + "--pid 7 --link=": "empty", attach + "--pid 7 --address 10.0.0.2": "one --link",
-		attach + "--pid 7 --wait 0s": "positive", attach + "--pid 7 --label k": "KEY=VALUE", attach + "--pid 7 extra": "unexpected",
+		attach + "--pid 7 --wait -1s": "negative", attach + "--pid 7 --label k": "KEY=VALUE", attach + "--pid 7 extra": "unexpected",
 		"update a": "nothing to change", "update --policy p": "ID is missing", "update a --remove-label k=v": "takes a key",
 		"detach": "ID is missing", "detach a b": "unexpected", "unload a --state-dir .": "unexpected", "revoke a": "GRANT is missing",
 		"stop": "give an ID", "stop --hold": "give an ID", "stop a --label k=v": "not both", "stop k=v": "put --label", "stop --label=": "KEY=VALUE",
