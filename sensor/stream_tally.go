@@ -26,8 +26,15 @@ func (s *Stream) count(from *source, event *api.Event) {
 }
 
 // catchUp takes in a stored event's tally. That covers the events before it which
-// the spool has lost too, so that they aren't counted again as a kernel's loss.
+// the spool has lost too. They go into the totals, and aren't counted again as a kernel's loss.
 func (s *Stream) catchUp(tally *api.Tally) {
+	replayed := s.host.actions + s.guest.actions
+	if !tally.GetIsNotice() {
+		replayed++
+	}
+	if actions := tally.GetHostActions() + tally.GetGuestActions(); actions > replayed {
+		s.totals.Lost += actions - replayed
+	}
 	s.notices = max(s.notices, tally.GetNotices())
 	s.host.catchUp(tally.GetHostActions(), tally.GetHostLost())
 	s.guest.catchUp(tally.GetGuestActions(), tally.GetGuestLost())
