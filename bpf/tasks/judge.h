@@ -33,9 +33,9 @@ __noinline int conclude_file(struct scratch *s, verdict_t verdict)
 // Adds the working directory to the record's text.
 static __always_inline void append_directory(struct scratch *s)
 {
-	struct fs_struct *fs = bpf_get_current_task_btf()->fs;
+	__u64 fs = peek(task_struct, bpf_get_current_task(), fs);
 
-	resolve(s, (__u64)fs->pwd.mnt, (__u64)fs->pwd.dentry);
+	resolve(s, peek(fs_struct, fs, pwd.mnt), peek(fs_struct, fs, pwd.dentry));
 	s->record.other_len = append_path(s);
 }
 
@@ -121,9 +121,9 @@ __noinline int judge_exec(struct scratch *s)
 	verdict_t verdict;
 	void *table;
 
-	if (!s || !(table = table_of(s->sandbox)))
+	if (!s || !(table = table_of(s->actor.sandbox)))
 		return FAIL;
-	if (!(cell(table, CELL_FLAGS) & (JUDGES_EXEC | JUDGES_FILES)) && !s->vmm)
+	if (!(cell(table, CELL_FLAGS) & (JUDGES_EXEC | JUDGES_FILES)) && !s->actor.vmm)
 		return PASS;
 	resolve_program(s);
 	if (is_pathless(s->request.mount))
@@ -131,9 +131,10 @@ __noinline int judge_exec(struct scratch *s)
 	else
 		verdict = exec_decision(table, match(s, table));
 	// A VMM runs nothing, and its allowlist is of the libraries that it may map.
-	if (s->vmm && !(s->request.flags & REQUEST_LIBRARY))
+	if (s->actor.vmm && !(s->request.flags & REQUEST_LIBRARY))
 		verdict = stronger(verdict, DENIED);
-	if (action_of(verdict) == ALLOWED || ((s->request.flags & REQUEST_LIBRARY) && !rule_of(verdict) && !s->vmm))
+	if (action_of(verdict) == ALLOWED ||
+	    ((s->request.flags & REQUEST_LIBRARY) && !rule_of(verdict) && !s->actor.vmm))
 		return PASS;
 	tag(s, table);
 	return conclude_exec(s, verdict);
@@ -147,7 +148,7 @@ __noinline int judge_read(struct scratch *s)
 	__u64 flags;
 	void *table;
 
-	if (!s || !(table = table_of(s->sandbox)))
+	if (!s || !(table = table_of(s->actor.sandbox)))
 		return FAIL;
 	flags = cell(table, CELL_FLAGS);
 	if (!(flags & (JUDGES_FILES | TRACE_READS)) && !s->request.floor)
@@ -156,7 +157,7 @@ __noinline int judge_read(struct scratch *s)
 	outcome = match(s, table);
 	verdict = stronger(decision(table, outcome, ACCESS_READ), s->request.floor);
 	// No rule can tell a VMM's own directory in /proc from another's. An untraced file is one that honest VMMs try.
-	if (s->vmm && is_foreign_proc_file(s, s->request.dentry)) {
+	if (s->actor.vmm && is_foreign_proc_file(s, s->request.dentry)) {
 		if (marked(verdict, MARK_UNTRACED))
 			return FAIL;
 		verdict = stronger(verdict, DENIED);
@@ -185,7 +186,7 @@ __noinline int judge_change(struct scratch *s)
 	verdict_t verdict, floor;
 	void *table;
 
-	if (!s || !(table = table_of(s->sandbox)))
+	if (!s || !(table = table_of(s->actor.sandbox)))
 		return FAIL;
 	floor = s->request.floor;
 	if (s->request.flags & REQUEST_MAKES_DEVICE)
@@ -197,7 +198,7 @@ __noinline int judge_change(struct scratch *s)
 	if (s->request.operation == FILE_SYMLINK)
 		floor = stronger(floor, guard(verdict));
 	// All that a VMM may write is its own, the sockets that it is meant to reach too.
-	if ((s->request.flags & REQUEST_NEEDS_NAMING) && !marked(verdict, MARK_NAMED) && !s->vmm)
+	if ((s->request.flags & REQUEST_NEEDS_NAMING) && !marked(verdict, MARK_NAMED) && !s->actor.vmm)
 		floor = denied_for(REASON_SELF_PROTECTION);
 	verdict = stronger(verdict, floor);
 	if (!is_reported(s, verdict, cell(table, CELL_FLAGS)))
@@ -256,7 +257,7 @@ __noinline int judge_move(struct scratch *s)
 	void *table;
 	int result;
 
-	if (!s || !(table = table_of(s->sandbox)))
+	if (!s || !(table = table_of(s->actor.sandbox)))
 		return FAIL;
 	floor = self_protection(s, s->request.dentry);
 	floor |= self_protection(s, s->request.new_dentry);

@@ -20,6 +20,10 @@ typedef struct {
 	__u32 val;
 } kuid_t;
 
+typedef struct {
+	__u32 val;
+} kgid_t;
+
 struct list_head {
 	struct list_head *next;
 };
@@ -34,6 +38,10 @@ struct hlist_head {
 
 struct hlist_bl_node {
 	struct hlist_bl_node **pprev;
+};
+
+struct timespec64 {
+	__s64 tv_sec;
 };
 
 struct qstr {
@@ -167,6 +175,8 @@ struct signal_struct {
 };
 
 struct cred {
+	kuid_t uid;
+	kgid_t gid;
 	kuid_t euid;
 };
 
@@ -211,6 +221,7 @@ struct task_struct {
 	__u64 start_time;
 	const struct cred *real_cred;
 	const struct cred *cred;
+	char comm[16];
 	struct fs_struct *fs;
 	struct files_struct *files;
 	struct nsproxy *nsproxy;
@@ -325,6 +336,9 @@ extern void *bpf_rdonly_cast(const void *object, __u32 btf_id) __ksym __weak;
 		struct type *object_ = (struct type *)(address);                                         \
 		direct_loads ? (__u64)cast(type, object_)->field : (__u64)BPF_CORE_READ(object_, field); \
 	})
+
+// Reads eight bytes. Any struct that starts with such a number would serve.
+#define peek_word(address) peek(timespec64, address, tv_sec)
 
 #define field_offset(type, field) __builtin_preserve_field_info(((struct type *)0)->field, BPF_FIELD_BYTE_OFFSET)
 

@@ -50,7 +50,7 @@ __noinline int report_exec(struct scratch *s)
 		return 0;
 	resolve_program(s);
 	s->record.path_len = append_path(s);
-	table = table_of(s->sandbox);
+	table = table_of(s->actor.sandbox);
 	// An audited denial has been reported on its own.
 	if (table && !is_pathless(s->request.mount))
 		verdict = decision(table, match(s, table), ACCESS_EXEC);
@@ -61,7 +61,7 @@ __noinline int report_exec(struct scratch *s)
 	append_directory(s);
 
 	if (len > INLINE_ARGS_BYTES) {
-		describe_process(&s->record);
+		describe_member(&s->record, &s->actor);
 		send_long(s, arguments, len);
 		return 0;
 	}

@@ -36,6 +36,28 @@ static __always_inline long end_walk(struct scratch *s, __u32 failure)
 	return 1;
 }
 
+#define WORD sizeof(__u64)
+
+// Copies the word that starts so many bytes before a name's end.
+static __always_inline void copy_word(struct scratch *s, __u64 end, __u32 back)
+{
+	*(__u64 *)(s->path + ((s->start - back) & PATH_MASK)) = peek_word(end - back);
+}
+
+// Puts a name before the path so far. Loads cost far less than the helper. They also bring a few bytes from before
+// the name, which are its dentry's or its allocation's, and land before the path's start.
+static __always_inline long copy_name(struct scratch *s, __u64 name, __u32 len)
+{
+	if (len >= s->start - 1)
+		return -ENAMETOOLONG;
+	if (!direct_loads || len > 2 * WORD || s->start < 2 * WORD)
+		return bpf_probe_read_kernel(s->path + ((s->start - len) & PATH_MASK), len & PATH_MASK, (void *)name);
+	copy_word(s, name + len, WORD);
+	if (len > WORD)
+		copy_word(s, name + len, 2 * WORD);
+	return 0;
+}
+
 static long walk_step(__u32 step, struct loop *loop)
 {
 	struct scratch *s = loop->s;
@@ -58,9 +80,8 @@ static long walk_step(__u32 step, struct loop *loop)
 	name = peek(dentry, dentry, d_name.name);
 	len = peek(dentry, dentry, d_name.len);
 	start = s->start - len;
-	fault = len >= s->start - 1
-			? -ENAMETOOLONG
-			: bpf_probe_read_kernel(s->path + (start & PATH_MASK), len & PATH_MASK, (void *)name);
+	fault = copy_name(s, name, len);
+	barrier();
 	if ((sequence & 1) || sequence != (__u32)peek(dentry, dentry, d_seq.seqcount.sequence))
 		return 0;
 	if (parent == dentry)
@@ -102,19 +123,26 @@ static __always_inline void resolve(struct scratch *s, __u64 vfsmount, __u64 den
 #define low_field(cell) ((__u32)((cell) >> 8) & 0xfffffff)
 #define high_field(cell) ((__u32)((cell) >> 36))
 
+// A call from bpf_loop costs as much as a move, so each makes several.
+#define MOVES_PER_STEP 4
+
 static long match_step(__u32 step, struct loop *loop)
 {
 	struct scratch *s = loop->s;
-	__u64 state = s->state, move;
-	__u8 byte = s->path[s->next++ & PATH_MASK];
-	__u32 row;
+	void *table = loop->table;
+	__u64 state = s->state, next = s->next;
 
-	move = cell(loop->table, low_field(state) + byte);
-	if ((__u8)move != byte) {
-		row = high_field(state);
-		move = cell(loop->table, row & TABLE_ONE_MOVE ? row - TABLE_ONE_MOVE : row + byte);
+	s->next += MOVES_PER_STEP;
+#pragma unroll
+	for (int i = 0; i < MOVES_PER_STEP && next < PATH_BYTES; i++) {
+		__u8 byte = s->path[next++];
+		__u32 row = high_field(state);
+
+		state = cell(table, low_field(state) + byte);
+		if ((__u8)state != byte)
+			state = cell(table, row & TABLE_ONE_MOVE ? row - TABLE_ONE_MOVE : row + byte);
 	}
-	s->state = move;
+	s->state = state;
 	return 0;
 }
 
@@ -138,7 +166,7 @@ static __always_inline struct outcome match(struct scratch *s, void *table)
 		return (struct outcome){ CELL_UNRESOLVED, NO_CLASS, s->failure };
 	s->state = cell(table, CELL_START);
 	s->next = s->start;
-	bpf_loop(PATH_BYTES - s->start, match_step, &loop, 0);
+	bpf_loop((PATH_BYTES - s->start + MOVES_PER_STEP - 1) / MOVES_PER_STEP, match_step, &loop, 0);
 	outcome = cell(table, low_field(s->state));
 	return (struct outcome){ low_field(outcome), high_field(outcome), 0 };
 }
@@ -165,7 +193,7 @@ __noinline int send(struct scratch *s)
 {
 	if (!s)
 		return 0;
-	describe_process(&s->record);
+	describe_member(&s->record, &s->actor);
 	emit(&s->record.header, sizeof(s->record) + (s->text_len & (sizeof(s->text) - 1)));
 	return 0;
 }

@@ -94,7 +94,7 @@ static __always_inline __u64 proc_file_pid(__u64 dentry)
 // which name programs that the kernel would start outside the sandbox.
 static __always_inline bool is_own_proc_file(const struct scratch *s, __u64 dentry)
 {
-	return pid_in_sandbox(proc_file_pid(dentry), s->sandbox);
+	return pid_in_sandbox(proc_file_pid(dentry), s->actor.sandbox);
 }
 
 // Reports whether a file is in the /proc directory of a task outside the sandbox.
@@ -109,7 +109,7 @@ static long ancestor_step(__u32 step, struct loop *loop)
 	struct scratch *s = loop->s;
 	__u64 dentry = s->dentry;
 
-	if (protection_of(dentry, s->sandbox) & PROTECT_TREE)
+	if (protection_of(dentry, s->actor.sandbox) & PROTECT_TREE)
 		return end_walk(s, REASON_SELF_PROTECTION);
 	s->dentry = peek(dentry, dentry, d_parent);
 	return s->dentry == dentry;
@@ -142,7 +142,7 @@ __noinline int is_protected(struct scratch *s)
 		return true;
 	}
 	if ((s->request.operation == FILE_RENAME || s->request.operation == FILE_REMOVE) &&
-	    protection_of(s->dentry, s->sandbox))
+	    protection_of(s->dentry, s->actor.sandbox))
 		return true;
 	s->failure = 0;
 	bpf_loop(PATH_BYTES, ancestor_step, &loop, 0);

@@ -8,45 +8,68 @@
 static __always_inline __u32 pid_at(__u64 task, __u32 level)
 {
 	__u64 pid = peek(task_struct, peek(task_struct, task, group_leader), thread_pid);
-	int number = 0;
 
-	if (level <= (__u32)peek(pid, pid, level))
-		bpf_probe_read_kernel(
-			&number, sizeof(number),
-			(void *)(pid + field_offset(pid, numbers) + level * bpf_core_type_size(struct upid)));
-	return number;
+	if (level > (__u32)peek(pid, pid, level))
+		return 0;
+	return peek(upid, pid + field_offset(pid, numbers) + level * bpf_core_type_size(struct upid), nr);
 }
 
 // Fills in the current process, with its IDs at a level of PID namespace.
 static __always_inline void describe_task(struct task_record *record, __u32 level)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	__u64 ids = bpf_get_current_uid_gid();
+	// The verifier searches all the kernel's types for each pointer that is read straight from the task, and
+	// this is in most programs.
+	__u64 cred = peek(task_struct, task, cred);
 
-	record->start_time = task->group_leader->start_time;
+	record->start_time = peek(task_struct, peek(task_struct, task, group_leader), start_time);
 	record->pid = pid_at((__u64)task, level);
-	record->parent_pid = pid_at((__u64)task->real_parent, level);
-	record->uid = ids;
-	record->gid = ids >> 32;
-	bpf_get_current_comm(record->name, sizeof(record->name));
+	record->parent_pid = pid_at(peek(task_struct, task, real_parent), level);
+	record->uid = peek(cred, cred, uid.val);
+	record->gid = peek(cred, cred, gid.val);
+	((__u64 *)record->name)[0] = ((__u64 *)task->comm)[0];
+	((__u64 *)record->name)[1] = ((__u64 *)task->comm)[1];
+}
+
+// What a record needs from the maps. A decision that has looked them up keeps this.
+struct actor {
+	__u64 exec_id;
+	__u32 sandbox;
+	__u32 pid_level;
+	__u64 vmm;
+};
+
+static __always_inline struct actor actor_of(const struct member *member, const struct sandbox *sandbox)
+{
+	return (struct actor){ member->exec_id, member->sandbox, sandbox->pid_level, sandbox->vmm };
 }
 
 // Fills in the current member. This and the other functions that aren't static are global so that the verifier
 // checks each once for a program, not once for every path that reaches it. In return they must test their pointers.
+__noinline int describe_member(struct task_record *record, const struct actor *actor)
+{
+	if (!record || !actor)
+		return 0;
+	record->header.sandbox = actor->sandbox;
+	record->exec_id = actor->exec_id;
+	describe_task(record, actor->pid_level);
+	// A VMM's denials have one reason, whichever check made them. Running out of tasks is no attempt to get out.
+	if (actor->vmm && record->header.action >= ACTION_DENY && record->header.reason < REASON_TOO_MANY_TASKS)
+		record->header.reason = REASON_VMM_CONFINED;
+	return 0;
+}
+
+// The same, for a caller that has no actor.
 __noinline int describe_process(struct task_record *record)
 {
 	struct member *member = member_of(bpf_get_current_task());
 	struct sandbox *sandbox;
+	struct actor actor;
 
-	if (!record || !member || !(sandbox = sandbox_of(member->sandbox)))
+	if (!member || !(sandbox = sandbox_of(member->sandbox)))
 		return 0;
-	record->header.sandbox = member->sandbox;
-	record->exec_id = member->exec_id;
-	describe_task(record, sandbox->pid_level);
-	// A VMM's denials have one reason, whichever check made them. Running out of tasks is no attempt to get out.
-	if (sandbox->vmm && record->header.action >= ACTION_DENY && record->header.reason < REASON_TOO_MANY_TASKS)
-		record->header.reason = REASON_VMM_CONFINED;
-	return 0;
+	actor = actor_of(member, sandbox);
+	return describe_member(record, &actor);
 }
 
 // Carries out and reports a verdict on an operation that has no path. Returns the hook's result.

@@ -41,8 +41,7 @@ enum request_flag {
 // finish.
 struct scratch {
 	__u32 busy;
-	__u32 sandbox;
-	__u32 vmm;
+	struct actor actor;
 	struct request request;
 	struct {
 		__u64 root_mount;
@@ -133,8 +132,7 @@ static __always_inline struct scratch *begin(const struct member *member, const 
 
 	if (!sandbox || !(s = acquire()))
 		return NULL;
-	s->sandbox = member->sandbox;
-	s->vmm = sandbox->vmm;
+	s->actor = actor_of(member, sandbox);
 	s->request = *request;
 	s->root.root_mount = sandbox->root_mount;
 	s->root.root_dentry = sandbox->root_dentry;
