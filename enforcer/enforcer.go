@@ -32,7 +32,6 @@ type Options struct {
 type Enforcer struct {
 	options Options
 	shared  bpf.EventsMaps
-	kernel  *btf.Cache
 	lsm     func() error
 	pins    *pinSet
 	ledger  *ebpf.Map
@@ -50,6 +49,7 @@ type Enforcer struct {
 
 	// mu is also held while programs load, as the cache of the kernel's types is not safe for concurrent use.
 	mu      sync.Mutex
+	kernel  *btf.Cache
 	network lazyNetwork
 }
 
@@ -61,7 +61,11 @@ func New(options Options) (*Enforcer, error) {
 		return nil, err
 	}
 	e := &Enforcer{options: options, kernel: btf.NewCache(), pins: pins}
-	e.lsm = sync.OnceValue(func() error { return probeLSM(e.kernel) })
+	e.lsm = sync.OnceValue(func() error {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		return probeLSM(e.kernel)
+	})
 	for _, step := range []func() error{e.openLedger, e.openRing, e.adoptNotes, e.adoptProtections, e.adoptSandboxes, e.adoptTasks, e.adoptNetwork} {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, e.Close())
@@ -99,6 +103,15 @@ func (e *Enforcer) Preload() error {
 		steps = append(steps, func() error { _, err := e.loadTasks(); return err })
 	}
 	return together(steps...)
+}
+
+// ForgetTypes frees the kernel's types, some megabytes that only loading needs, unless that is under way.
+// The next load reads them again.
+func (e *Enforcer) ForgetTypes() {
+	if e.mu.TryLock() {
+		e.kernel = btf.NewCache()
+		e.mu.Unlock()
+	}
 }
 
 // Upgraded reports whether the pinned programs were another build's, and have been replaced.

@@ -18,6 +18,9 @@ import (
 // room until it is committed.
 const batchShare = 16
 
+// gatherPause is short enough for the smallest ring, a guest's, to outlast a flood.
+const gatherPause = 4 * time.Millisecond
+
 // Record is an event as one kernel reports it, before a Stream gives it an identity.
 type Record struct {
 	// Sandbox is the sandbox's number in that kernel.
@@ -99,7 +102,7 @@ func (r *Ring) Run(deliver func(Record), commit func()) (err error) {
 		// The kernel interrupts a reader that has caught up, which costs the
 		// workload more than the record did. A pause lets records gather.
 		if m.produced()-m.consumed() < m.size/batchShare {
-			time.Sleep(time.Millisecond)
+			time.Sleep(gatherPause)
 		}
 	}
 	r.readTo(m.produced(), deliver, commit)

@@ -12,6 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// maxRecord is well above the largest that a program makes.
+const maxRecord = 256 << 10
+
 // ringMemory is a BPF ring buffer, mapped. The ebpf library's reader frees each
 // record as it reads it, and doesn't tell its position.
 //
@@ -22,7 +25,7 @@ type ringMemory struct {
 	consumer []byte
 	// producer is the page with the kernel's position, followed by data.
 	producer []byte
-	// data is the ring twice over, so that no record is split.
+	// data is the ring, and its start again so that no record is split.
 	data []byte
 	// lastFreed is the consumer's position, and stays readable after close.
 	lastFreed uint64
@@ -50,7 +53,7 @@ func mapRing(events *ebpf.Map) (_ *ringMemory, err error) {
 	if m.consumer, err = unix.Mmap(m.ring, 0, page, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err != nil {
 		return nil, os.NewSyscallError("mmap", err)
 	}
-	if m.producer, err = unix.Mmap(m.ring, int64(page), page+2*int(m.size), unix.PROT_READ, unix.MAP_SHARED); err != nil {
+	if m.producer, err = unix.Mmap(m.ring, int64(page), page+int(m.size+min(m.size, maxRecord)), unix.PROT_READ, unix.MAP_SHARED); err != nil {
 		return nil, os.NewSyscallError("mmap", err)
 	}
 	m.data, m.lastFreed = m.producer[page:], m.consumed()

@@ -36,6 +36,7 @@ func (a *Agent) upkeep() {
 			a.complain("holds", a.holds.write())
 			a.tables.sweep()
 			a.networks.sweep()
+			a.enforcer.ForgetTypes()
 		}
 	}
 }

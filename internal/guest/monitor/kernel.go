@@ -77,8 +77,14 @@ func (k *kernel) Enforce(compiled table.Table, limit table.ProcessLimit) error {
 	}
 	k.confined = true
 	k.claims.start(k.enforcer, k.cgroup, k.ring)
-	debug.FreeOSMemory() // loading took far more than running does
+	k.shrink()
 	return nil
+}
+
+// shrink gives back what loading took, which is far more than running does.
+func (k *kernel) shrink() {
+	k.enforcer.ForgetTypes()
+	debug.FreeOSMemory()
 }
 
 func (k *kernel) Run(deliver func(*api.Event), commit func()) error {

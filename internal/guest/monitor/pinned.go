@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"runtime/debug"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -91,7 +90,7 @@ func (p *PinnedKernel) Enforce(compiled table.Table, limit table.ProcessLimit) e
 	if err := p.sandbox.SetProcessLimit(limit); err != nil {
 		return err
 	}
-	defer debug.FreeOSMemory() // loading takes far more than running does
+	defer p.shrink()
 	return p.confine(compiled)
 }
 
