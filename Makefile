@@ -52,7 +52,8 @@ test-vmms: setup-test
 	go test -tags=vmms -v -count=1 -timeout=60m ./e2e/vmms
 
 bench: setup-test
-	@go test -run='^$$' -bench=. -benchtime=50000x ./internal/bench
+	@scripts/unpack-programs auditd libauparse0 libwrap0
+	@go test -run='^$$' -bench=. -benchtime=1x -timeout=60m ./internal/bench
 	@go test -run='^$$' -bench=. -benchmem -timeout=60m $(BENCHMARKED)
 
 lint: setup-tools $(LINTER)

@@ -1,3 +1,3 @@
-// Package bench measures what enforcement costs a workload, in instructions,
-// and holds the figures to their budgets. It consists of tests and benchmarks.
+// Package bench measures what Palisade costs, in instructions and memory,
+// and holds an open to its budget. It consists of tests and benchmarks.
 package bench

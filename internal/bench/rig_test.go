@@ -2,6 +2,7 @@ package bench
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -9,108 +10,108 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
-	"github.com/palisade-sandbox/palisade/enforcer"
+	"github.com/cilium/ebpf"
+
 	"github.com/palisade-sandbox/palisade/internal/lab"
-	"github.com/palisade-sandbox/palisade/internal/lab/policytest"
 )
 
 const (
 	allowedFile = "/run/w/a/b/c/file.txt"
 	deniedFile  = "/run/w/a/b/secret.txt"
 
-	repetitions = 50000 // enough for deferred kernel work to average out
-	exitDenied  = 3     // as in repeat.c
+	exitDenied = 3 // as in repeat.c
 )
 
 func TestMain(m *testing.M) {
-	lab.Main(m, lab.CountInstructions(), lab.WithKernels("6.12"), lab.WithBinaries("repeat"))
+	lab.Main(m, lab.CountInstructions(), lab.WithKernels("6.12"), lab.WithBinaries("repeat", "palisade", "guestsensor"))
 }
 
-// A rig measures one of repeat.c's operations, applied to allowedFile.
-type rig struct {
+// A workload is one of repeat.c's operations.
+type workload struct {
 	operation string
-	bare      float64 // its instructions before any program was loaded
-	enforcer  *enforcer.Enforcer
+	// count is enough for deferred kernel work to average out.
+	count int
+	// events is how many each operation makes in a sandbox.
+	events int
 }
 
-// A scenario is one row of results.
-type scenario struct {
-	name    string
-	policy  string // must deny deniedFile
-	outside bool   // measure a process that shares the kernel but not the sandbox
-}
+var (
+	opens    = workload{"open", 50_000, 0}
+	writes   = workload{"write", 20_000, 1}
+	execs    = workload{"exec", 1000, 2}
+	getppids = workload{"getppid", 200_000, 0}
+)
 
-func newRig(t testing.TB, operation string) *rig {
+// total includes the warm-up.
+func (w workload) total() int { return w.count + w.count/50 }
+
+// in runs the workload in a cgroup, and returns the instructions of one operation.
+func (w workload) in(t testing.TB, cgroup string) float64 {
 	t.Helper()
-	must(t, os.MkdirAll(filepath.Dir(allowedFile), 0o755))
-	for _, file := range []string{allowedFile, deniedFile} {
-		must(t, os.WriteFile(file, nil, 0o644))
+	path := allowedFile
+	if w.operation == execs.operation {
+		path = lab.Binary(t, "repeat")
 	}
-	r := &rig{operation: operation}
-	var err error
-	r.bare, err = r.repeat(t, newCgroup(t), repetitions, allowedFile)
+	out, err := start(t, cgroup, w.command(t, path))
 	must(t, err)
-	r.enforcer, err = enforcer.New(enforcer.Options{})
-	must(t, err)
-	t.Cleanup(func() { must(t, r.enforcer.Unload()) })
-	return r
+	return number(t, out)
 }
 
-func (r *rig) benchmark(b *testing.B, scenarios ...scenario) {
-	for _, s := range scenarios {
-		b.Run(s.name, func(b *testing.B) {
-			added := r.added(b, s, b.N)
-			b.ReportMetric(0, "ns/op") // Hides it.
-			b.ReportMetric(r.bare, "bare-instructions/op")
-			b.ReportMetric(added, "added-instructions/op")
-		})
-	}
-}
-
-// added returns the instructions that a new sandbox adds to the operation.
-func (r *rig) added(t testing.TB, s scenario, count int) float64 {
+func (w workload) command(t testing.TB, path string) *exec.Cmd {
 	t.Helper()
-	table, err := policytest.Load(t, s.policy).Compile(nil)
-	must(t, err)
-	sandbox, err := r.enforcer.NewSandbox()
-	must(t, err)
-	inside := newCgroup(t)
-	must(t, sandbox.Confine(enforcer.Scope{Cgroup: inside}, table))
-
-	measured := inside
-	if s.outside {
-		measured = newCgroup(t)
-	}
-	confined, err := r.repeat(t, measured, count, allowedFile)
-	must(t, err)
-
-	// The figure means nothing unless the loop was silent and the policy in force.
-	counts, err := sandbox.Counts()
-	must(t, err)
-	if counts.Generated > 2 {
-		t.Fatalf("%d events, want only the workload's exec and exit", counts.Generated)
-	}
-	_, err = r.repeat(t, inside, 1, deniedFile)
-	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != exitDenied {
-		t.Fatalf("%s %s: got %v, want a denial", r.operation, deniedFile, err)
-	}
-	return confined - r.bare
+	return exec.Command(lab.Binary(t, "repeat"), strconv.Itoa(w.count), w.operation, path)
 }
 
-// repeat runs the workload in a cgroup and returns what one operation took.
-func (r *rig) repeat(t testing.TB, cgroup string, count int, path string) (float64, error) {
+// start runs cmd in a cgroup to its end, and returns what it printed.
+func start(t testing.TB, cgroup string, cmd *exec.Cmd) (string, error) {
 	t.Helper()
 	dir, err := os.Open(cgroup)
 	must(t, err)
 	defer dir.Close()
-	cmd := exec.Command(lab.Binary(t, "repeat"), strconv.Itoa(count), r.operation, path)
 	cmd.SysProcAttr = &syscall.SysProcAttr{UseCgroupFD: true, CgroupFD: int(dir.Fd())}
 	out, err := cmd.CombinedOutput()
 	if err != nil {
-		return 0, errors.Join(err, errors.New(string(out)))
+		err = errors.Join(err, errors.New(string(out)))
 	}
-	return strconv.ParseFloat(strings.TrimSpace(string(out)), 64)
+	return string(out), err
+}
+
+func mustBeDenied(t testing.TB, cgroup string) {
+	t.Helper()
+	_, err := start(t, cgroup, opens.command(t, deniedFile))
+	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != exitDenied {
+		t.Fatalf("open %s: got %v, want a denial", deniedFile, err)
+	}
+}
+
+// filesPolicy is an allowlist of that many rules. The padding lies along
+// allowedFile's path, so that no matcher can dismiss it by the first name.
+func filesPolicy(rules int) string {
+	var p strings.Builder
+	fmt.Fprintf(&p, "files:\n  read: [/lab/**]\n  write: [/run/w/**]\n  deny:\n    - %s*\n", deniedFile)
+	for i := range rules - 3 {
+		fmt.Fprintf(&p, "    - %s/**\n", padding(i))
+	}
+	return p.String()
+}
+
+func padding(i int) string { return fmt.Sprint("/run/w/a/b/c/file", i) }
+
+// prepare makes the files, and waits for the kernel to be bare again.
+func prepare(t testing.TB) {
+	t.Helper()
+	until(t, "earlier programs to go", func() bool {
+		_, err := ebpf.MapGetNextID(0)
+		return err != nil
+	})
+	// A random layout changes the cost of a process's forks by thousands of instructions.
+	must(t, os.WriteFile("/proc/sys/kernel/randomize_va_space", []byte("0"), 0))
+	must(t, os.MkdirAll(filepath.Dir(allowedFile), 0o755))
+	for _, file := range []string{allowedFile, deniedFile} {
+		must(t, os.WriteFile(file, nil, 0o644))
+	}
 }
 
 func newCgroup(t testing.TB) string {
@@ -118,6 +119,31 @@ func newCgroup(t testing.TB) string {
 	dir, err := os.MkdirTemp("/sys/fs/cgroup", "bench")
 	must(t, err)
 	return dir
+}
+
+// number returns the one that text starts with.
+func number(t testing.TB, text string) (n float64) {
+	t.Helper()
+	_, err := fmt.Sscan(text, &n)
+	must(t, err)
+	return n
+}
+
+// measure runs a benchmark whose figures are its own metrics.
+func measure(b *testing.B, name string, f func(*testing.B)) {
+	b.Run(name, func(b *testing.B) {
+		f(b)
+		b.ReportMetric(0, "ns/op") // hides it
+	})
+}
+
+func until(t testing.TB, what string, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(10 * time.Minute); !done(); time.Sleep(200 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("still waiting for %s", what)
+		}
+	}
 }
 
 func must(t testing.TB, err error) {
